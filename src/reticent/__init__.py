@@ -1,0 +1,1 @@
+"""Private training, federated co-training and encrypted inference."""

@@ -1,0 +1,26 @@
+"""One module a command: parse, call, print. Heavy imports wait until a command runs."""
+
+import typer
+
+from reticent.cli import cotrain, demo, invite, plan, predict, query, schema, serve, train
+
+app = typer.Typer(
+    help="Private training, federated co-training and encrypted inference.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They print local variables, which hold rows and keys.
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(schema.schema)
+app.command()(plan.plan)
+app.command()(train.train)
+app.add_typer(cotrain.app, name="cotrain")
+app.command()(serve.serve)
+app.add_typer(invite.app, name="invite")
+app.command()(query.query)
+app.command()(predict.predict)
+
+
+def main() -> None:
+    app(prog_name="reticent")

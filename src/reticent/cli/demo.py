@@ -1,0 +1,2 @@
+def demo() -> None:
+    """Run all three stages on bundled data, offline."""

@@ -1,0 +1,2 @@
+def plan() -> None:
+    """Find a noise mechanism."""

@@ -1,0 +1,2 @@
+def predict() -> None:
+    """Predict locally."""

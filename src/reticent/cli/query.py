@@ -1,0 +1,2 @@
+def query() -> None:
+    """Query a server with encrypted input."""

@@ -1,0 +1,2 @@
+def schema() -> None:
+    """Draft a schema to edit."""

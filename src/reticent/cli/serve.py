@@ -1,0 +1,2 @@
+def serve() -> None:
+    """Serve a model to encrypted queries."""

@@ -1,0 +1,1 @@
+"""Federated co-training: sites share only hard labels on a public pool."""

@@ -1,0 +1,1 @@
+"""TLS, invitations and framed messages."""

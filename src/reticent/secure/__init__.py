@@ -1,0 +1,1 @@
+"""Two-party encrypted inference."""

@@ -1,0 +1,1 @@
+"""Model folders, privacy cards and atomic writes."""
