@@ -1,0 +1,131 @@
+"""Framed messages between two parties, with the traffic and the flights counted.
+
+A frame is a header (payload size, flight number) and the payload. The flight number is a Lamport
+clock: one more than the highest number that the sender had received. Flight 0 is a keep-alive.
+"""
+
+import json
+import socket
+import struct
+import threading
+import time
+from contextlib import suppress
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reticent.errors import PeerError
+from reticent.net.link import Limits, Link
+
+HEADER = struct.Struct("<QI")
+_KEEP_ALIVE = HEADER.pack(0, 0)
+_KEEP_ALIVES_A_SILENCE = 8
+_PIECE = 1 << 18  # Small enough to be encrypted and sent while it is in the cache.
+
+
+class Channel:
+    """Messages in order over a connected socket or a link. Every failure is a `PeerError`.
+
+    `send` returns without waiting for the peer unless `Limits.backlog` bytes are still unsent, so
+    both parties may send that much, plus one message of any size, before either receives.
+    The byte counters cover headers and payloads, and leave out keep-alives and TLS's own bytes.
+    """
+
+    def __init__(self, link: socket.socket | Link) -> None:
+        self._link = link if isinstance(link, Link) else Link(link, "the other party", Limits())
+        self.bytes_sent = 0
+        self.bytes_received = 0
+        self._last_sent = self._last_received = 0
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    @property
+    def flights(self) -> int:
+        """The longest chain of messages so far in which each waited for the one before."""
+        return max(self._last_sent, self._last_received)
+
+    def send(self, data: bytes | bytearray | memoryview | NDArray[Any]) -> None:
+        """Sends the bytes of `data` in C order. The caller may change it once this returns."""
+        view = memoryview(data)  # type: ignore[arg-type, unused-ignore]
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        with self._sending:
+            self._link.wait_for_room(self._deadline())
+            self._last_sent = self._last_received + 1
+            self._link.write(HEADER.pack(len(view), self._last_sent) + view[:_PIECE])
+            for start in range(_PIECE, len(view), _PIECE):
+                self._link.write(view[start : start + _PIECE])
+            self.bytes_sent += HEADER.size + len(view)
+
+    def receive(self, size: int) -> memoryview:
+        """The next message, which must have exactly `size` bytes, in a new writable buffer."""
+        return self._receive(size, size)
+
+    def send_json(self, message: dict[str, Any]) -> None:
+        self.send(json.dumps(message, allow_nan=False, separators=(",", ":")).encode())
+
+    def receive_json(self, limit: int) -> dict[str, Any]:
+        """The next message, which must be a JSON object of at most `limit` bytes."""
+        payload = self._receive(0, limit)
+        try:
+            message = json.loads(str(payload, "utf-8"), parse_constant=_refuse_constant)
+        except (ValueError, RecursionError):
+            message = None
+        if not isinstance(message, dict):
+            self._reject("a message that is not a JSON object")
+        return message
+
+    def close(self) -> None:
+        """Delivers what was sent, within a bounded time, and frees the connection."""
+        self._closed.set()
+        self._link.close()
+
+    def abort(self) -> None:
+        """Frees the connection at once. Any thread may call it."""
+        self._closed.set()
+        self._link.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _receive(self, least: int, most: int) -> memoryview:
+        deadline = self._deadline()
+        header = memoryview(bytearray(_KEEP_ALIVE))
+        while header == _KEEP_ALIVE:
+            self._link.read_into(header, deadline)
+        size, flight = HEADER.unpack(header)
+        if not 0 < flight <= self._last_sent + 1:
+            self._reject("something that is not a Reticent message")
+        if not least <= size <= most:
+            due = most if least == most else f"at most {most}"
+            self._reject(f"a message of {size} bytes where {due} were due")
+        payload = np.empty(size, np.uint8).data
+        self._link.read_into(payload, deadline)
+        self._last_received = max(self._last_received, flight)
+        self.bytes_received += HEADER.size + size
+        return payload
+
+    def _reject(self, what: str) -> NoReturn:
+        self.abort()  # There is no telling where the next frame starts.
+        raise PeerError(
+            f"Received from {self._link.peer} {what}. "
+            "Check that both sides run the same version of Reticent."
+        )
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._link.limits.patience
+
+    def _keep_alive(self) -> None:
+        with suppress(PeerError):
+            while not self._closed.wait(self._link.limits.silence / _KEEP_ALIVES_A_SILENCE):
+                with self._sending:
+                    if not self._link.backlogged:
+                        self._link.write(_KEEP_ALIVE)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
