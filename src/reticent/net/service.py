@@ -1,0 +1,144 @@
+"""A server that lets invited clients in, one thread each, and bounds what any of them costs."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from reticent.errors import InputError, PeerError
+from reticent.net import greeting
+from reticent.net.address import Address
+from reticent.net.channel import Channel
+from reticent.net.endpoint import Endpoint
+from reticent.net.greeting import Verdict
+from reticent.net.link import Limits
+from reticent.net.tls import TlsLink
+
+Admit = Callable[[int], AbstractContextManager[object]]
+"""Charges a request to the client's quota, or refuses it with a `PeerError` meant for the client.
+The request runs inside the returned context, and a stopping server waits for it."""
+Handler = Callable[[Channel, Admit], None]
+
+MAX_STRANGERS = 64
+"""Connections not yet let in. One more drops the oldest, so that idle ones cannot bar the door."""
+_POLL = 0.1
+_WAIT_FOR_SEAT = 1.0  # Lets a client reconnect while its last connection is being cleared.
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Visit:
+    link: TlsLink
+    channel: Channel | None = None  # Once the client is let in.
+    working: bool = False
+
+
+class Service:
+    def __init__(
+        self, endpoint: Endpoint, handler: Handler, max_clients: int, limits: Limits | None = None
+    ) -> None:
+        self.endpoint = endpoint
+        self._handler = handler
+        self._limits = limits or Limits()
+        self._seats = threading.Semaphore(max_clients)
+        self._visits: list[_Visit] = []
+        self._lock = threading.Lock()
+        self._stopping = False
+
+    def run(self) -> None:
+        """Serves until `stop`, then returns once the running requests have finished."""
+        with self.endpoint.listener as listener:
+            listener.settimeout(_POLL)
+            while not self._stopping:
+                self._accept(listener)
+        log.info("Stopping: running requests finish first.")
+        while self._visits:
+            with self._lock:
+                idle = [visit for visit in self._visits if not visit.working]
+            for visit in idle:
+                if visit.channel:
+                    visit.channel.close()  # Its last answer may still be on the way.
+                else:
+                    visit.link.abort()
+            time.sleep(_POLL)
+
+    def stop(self) -> None:
+        """Safe to call from a signal handler or another thread."""
+        self._stopping = True
+
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            sock, (host, port, *_) = listener.accept()
+            peer = f"the client at {Address(host, port)}"
+            visit = _Visit(TlsLink(sock, peer, greeting.LIMITS, self.endpoint.identity.context))
+        except TimeoutError:
+            return
+        except OSError as error:  # Such as a lack of file descriptors, which passes.
+            log.warning("Could not accept a connection: %s", error)
+            time.sleep(_POLL)
+            return
+        with self._lock:
+            strangers = [other for other in self._visits if not other.channel]
+            self._visits.append(visit)
+        for stranger in strangers[: max(0, len(strangers) + 1 - MAX_STRANGERS)]:
+            stranger.link.abort()
+        threading.Thread(target=self._attend, args=[visit], daemon=True).start()
+
+    def _attend(self, visit: _Visit) -> None:
+        try:
+            visit.link.handshake()
+            with Channel(visit.link) as channel:
+                self._greet_and_serve(visit, channel)
+        except PeerError as error:
+            log.info("%s", error)
+        except Exception as error:
+            # Only our own messages are known to hold no secret.
+            cause = error if isinstance(error, InputError) else type(error).__name__
+            debugging = log.isEnabledFor(logging.DEBUG)
+            log.error("Failed while serving %s: %s", visit.link.peer, cause, exc_info=debugging)
+        finally:
+            visit.link.abort()
+            with self._lock:
+                self._visits.remove(visit)
+
+    def _greet_and_serve(self, visit: _Visit, channel: Channel) -> None:
+        version, token = greeting.hear(channel)
+        if version != greeting.VERSION:
+            verdict = Verdict.OTHER_VERSION
+        elif not (guest := self.endpoint.access.identify(token)):
+            verdict = Verdict.UNKNOWN_TOKEN
+        elif not self._seats.acquire(timeout=_WAIT_FOR_SEAT):
+            verdict = Verdict.BUSY
+        else:
+            try:
+                visit.channel = channel
+                visit.link.set_limits(self._limits)
+                log.info("Let in %s as %s.", visit.link.peer, guest.name)
+                greeting.answer(channel, Verdict.WELCOME)
+                self._handler(channel, partial(self._admit, visit, token))
+                traffic = channel.bytes_sent + channel.bytes_received
+                log.info("Done with %s after %d bytes.", visit.link.peer, traffic)
+                return
+            finally:
+                self._seats.release()
+        log.info("Refused %s, Reticent %s: %s.", visit.link.peer, version, verdict)
+        greeting.answer(channel, verdict)
+
+    def _admit(self, visit: _Visit, token: str, count: int) -> ExitStack:
+        with ExitStack() as request:
+            with self._lock:
+                if self._stopping:
+                    raise PeerError("The server is shutting down. Try again later.")
+                visit.working = True
+            request.callback(setattr, visit, "working", False)
+            try:
+                self.endpoint.access.charge(token, count)
+            except PeerError as error:
+                log.info("Refused a request from %s: %s", visit.link.peer, error)
+                raise
+            log.info("Admitted a request of size %d from %s.", count, visit.link.peer)
+            return request.pop_all()

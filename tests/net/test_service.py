@@ -1,0 +1,230 @@
+import gc
+import logging
+import os
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import astuple, replace
+
+import pytest
+from net import echo
+from net.echo import ask, begin, eventually, serving
+
+from reticent.errors import PeerError
+from reticent.net import greeting
+from reticent.net import service as service_module
+from reticent.net.address import Address
+from reticent.net.channel import HEADER, Channel
+from reticent.net.greeting import join
+from reticent.net.invitation import Invitation
+from reticent.net.link import Limits
+from reticent.net.tls import dial
+
+
+@pytest.fixture
+def service(tmp_path):
+    with serving(tmp_path, max_clients=2) as service:
+        yield service
+
+
+def invite(service, name="guest", quota=None):
+    return service.endpoint.access.add(name, quota)
+
+
+def raw_connection(service):
+    return socket.create_connection(astuple(service.endpoint.address), timeout=30)
+
+
+def is_dropped(sock):
+    with suppress(ConnectionResetError):
+        while sock.recv(1 << 16):
+            pass
+    return True
+
+
+def test_clients_are_served_at_once_up_to_the_limit_and_then_told_busy(service):
+    invitation = invite(service)
+    with join(invitation) as first:
+        with join(invitation) as second, ThreadPoolExecutor() as pool:
+            messages = [os.urandom(3 << 20) for _ in range(2)]
+            assert list(map(bytes, pool.map(ask, [first, second], messages))) == messages
+            with pytest.raises(PeerError, match="is busy"):
+                join(invitation)
+        with join(invitation) as third:
+            assert ask(third) == ask(first) == b"ping"
+
+
+def test_a_wrong_token_is_refused(service):
+    with pytest.raises(PeerError, match="unknown or revoked"):
+        join(replace(invite(service), token="0" * 64))
+
+
+def test_a_server_with_another_certificate_is_sent_nothing(service):
+    def impostor():
+        context = service.endpoint.identity.context
+        with (
+            suppress(ConnectionError, ssl.SSLError),
+            context.wrap_socket(listener.accept()[0], server_side=True) as tls,
+        ):
+            return tls.recv(1)
+        return b""
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        heard = pool.submit(impostor)
+        with pytest.raises(PeerError, match="not the one in the invitation"):
+            join(Invitation(Address(*listener.getsockname()), "ab" * 32, "5e" * 32))
+        assert heard.result() == b""
+
+
+def test_tls_below_1_3_is_refused(service):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(raw_connection(service)) as tls:
+        assert tls.version() == "TLSv1.3"
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
+        context.wrap_socket(raw_connection(service))
+
+
+def test_quota_and_revocation_bind_a_connected_client(service):
+    invitation = invite(service, quota=5)
+    with join(invitation) as channel:
+        ask(channel, count=3)
+        with pytest.raises(PeerError, match="2 left of its quota of 5"):
+            ask(channel, count=3)
+        assert ask(channel) == b"ping"
+        service.endpoint.access.revoke("guest")
+        with pytest.raises(PeerError, match="was revoked"):
+            ask(channel)
+    with pytest.raises(PeerError, match="unknown or revoked"):
+        join(invitation)
+
+
+def test_another_version_is_named(service, monkeypatch):
+    invitation = invite(service)
+    send = Channel.send_json
+
+    def from_an_old_client(channel, message):
+        send(channel, message | {"version": "0.0.1"} if "token" in message else message)
+
+    monkeypatch.setattr(Channel, "send_json", from_an_old_client)
+    with pytest.raises(PeerError, match=f"runs Reticent {greeting.VERSION} and this is Reticent"):
+        join(invitation)
+
+
+def test_garbage_and_huge_claims_disturb_no_one(service):
+    invitation = invite(service)
+    with join(invitation) as bystander:
+        with raw_connection(service) as sock:
+            sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            assert is_dropped(sock)
+        for opening in HEADER.pack(1 << 40, 1), b"\xff" * 64, HEADER.pack(2, 1) + b"[]":
+            link = dial(invitation.address, invitation.fingerprint, Limits())
+            link.write(opening)
+            with Channel(link) as channel, pytest.raises(PeerError, match="Lost the server"):
+                channel.receive_json(1000)
+        assert ask(bystander) == b"ping"
+
+
+def test_a_stranger_who_says_nothing_is_dropped(service, monkeypatch):
+    monkeypatch.setattr(greeting, "LIMITS", Limits(patience=0.2, silence=600))
+    with raw_connection(service) as sock:
+        assert is_dropped(sock)
+
+
+def test_idle_strangers_cannot_bar_the_door(service, monkeypatch):
+    monkeypatch.setattr(greeting, "LIMITS", Limits(silence=600))
+    monkeypatch.setattr(service_module, "MAX_STRANGERS", 4)
+    invitation = invite(service)
+    with ExitStack() as stack:
+        early = stack.enter_context(join(invitation))
+        strangers = [stack.enter_context(raw_connection(service)) for _ in range(10)]
+        assert all(is_dropped(sock) for sock in strangers[:6])
+        assert ask(stack.enter_context(join(invitation))) == ask(early) == b"ping"
+
+
+def test_a_client_that_stalls_or_vanishes_frees_its_seat(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    with serving(tmp_path, max_clients=1, limits=Limits(patience=1)) as service:
+        invitation = invite(service)
+        with join(invitation) as stalled:
+            begin(stalled, 4)
+            eventually(lambda: "took over 1 s" in caplog.text)
+            vanishing = join(invitation)
+        begin(vanishing, 4)
+        vanishing.abort()
+        with join(invitation) as channel:
+            assert ask(channel) == b"ping"
+
+
+def test_stopping_finishes_a_running_request_and_takes_no_more(service):
+    invitation = invite(service)
+    message = os.urandom(20 << 20)
+    with join(invitation) as running, join(invitation) as idle:
+        begin(running, len(message))
+        service.stop()
+        with pytest.raises(PeerError, match="closed the connection"):
+            idle.receive(1)
+        with pytest.raises(PeerError, match="Cannot reach"):
+            join(invitation)
+        running.send(message)
+        assert bytes(running.receive(len(message))) == message
+        with pytest.raises(PeerError):
+            ask(running)
+
+
+def test_logs_hold_no_secret(tmp_path, caplog):
+    def crash(channel, admit):
+        raise ValueError(bytes(channel.receive(9)))
+
+    caplog.set_level(logging.INFO)
+    with serving(tmp_path, handler=crash) as service:
+        invitation = invite(service)
+        with pytest.raises(PeerError):
+            join(replace(invitation, token=invitation.token[:-1]))
+        with join(invitation) as channel:
+            channel.send(b"diagnosis")
+            eventually(lambda: "ValueError" in caplog.text)
+    assert "as guest" in caplog.text
+    assert "unknown token" in caplog.text
+    assert "diagnosis" not in caplog.text
+    assert invitation.token[:8] not in caplog.text
+
+
+def test_many_connections_leave_no_memory_thread_or_descriptor_behind(service):
+    invitation = invite(service)
+    threads = set(threading.enumerate())
+
+    def after(connections):
+        for _ in range(connections):
+            with join(invitation) as channel:
+                ask(channel, bytes(100_000))
+        eventually(lambda: set(threading.enumerate()) <= threads)
+        return tracemalloc.get_traced_memory()[0], len(os.listdir("/dev/fd"))
+
+    gc.collect()
+    tracemalloc.start()
+    try:
+        (memory, descriptors), (later_memory, later_descriptors) = after(5), after(50)
+    finally:
+        tracemalloc.stop()
+    assert later_memory - memory < 500_000
+    assert later_descriptors <= descriptors
+
+
+def test_a_client_is_told_when_its_server_is_killed(tmp_path):
+    command = [sys.executable, echo.__file__, tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdout.readline()
+            channel = join(Invitation.read(tmp_path / "invites" / "default.txt"))
+            begin(channel, 4)
+        finally:
+            server.kill()
+    with channel, pytest.raises(PeerError, match=r"Lost the server at \S+ (it closed|connection)"):
+        channel.receive(4)
