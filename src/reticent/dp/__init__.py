@@ -1,1 +1,19 @@
-"""Training under differential privacy with correlated noise."""
+"""Differentially private training with correlated noise."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reticent.dp.planning import plan
+    from reticent.dp.trainer import Trainer
+
+__all__ = ["Trainer", "plan"]
+
+_HOMES = {"Trainer": "trainer", "plan": "planning"}
+
+
+def __getattr__(name: str) -> object:
+    # Planning and accounting need no torch, which takes seconds to import.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

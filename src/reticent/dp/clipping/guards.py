@@ -1,0 +1,69 @@
+"""Refuses models that would learn from the rows by any other way than their clipped gradients."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from reticent.errors import InputError
+
+
+def refuse_batch_statistics(model: nn.Module) -> None:
+    for name, module in model.named_modules():
+        if isinstance(module, _BatchNorm) or getattr(module, "track_running_stats", False):
+            raise InputError(
+                f"The layer {name!r} ({type(module).__name__}) keeps statistics over examples, "
+                "which no clipping can bound. Use GroupNorm or LayerNorm in its place."
+            )
+
+
+@contextmanager
+def unchanged(model: nn.Module) -> Iterator[None]:
+    """Undoes, and then refuses, any change to a parameter or buffer."""
+    tables = [
+        (table, dict(table)) for m in model.modules() for table in (m._parameters, m._buffers)
+    ]
+    before = {name: (tensor, tensor.detach().clone()) for name, tensor in _state(model).items()}
+    try:
+        yield
+    finally:
+        after = _state(model)
+        changed = [name for name in after if name not in before] + [
+            name
+            for name, (tensor, value) in before.items()
+            if after.get(name) is not tensor or not _same(tensor, value)
+        ]
+        if changed:
+            for table, entries in tables:
+                table.clear()
+                table.update(entries)  # type: ignore[arg-type]
+            for tensor, value in before.values():
+                tensor.data = value
+            raise InputError(
+                f"The model changes {changed[0]!r} in its forward pass, which would keep private "
+                "data without noise. Remove that update (running statistics, max_norm, a cache)."
+            )
+
+
+@contextmanager
+def forgetful(model: nn.Module) -> Iterator[None]:
+    """Puts the modules' plain attributes back, so that none carries one example to the next."""
+    saved = [(vars(module), dict(vars(module))) for module in model.modules()]
+    try:
+        yield
+    finally:
+        for attributes, entries in saved:
+            attributes.clear()
+            attributes.update(entries)
+
+
+def _state(model: nn.Module) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def _same(tensor: Tensor, value: Tensor) -> bool:
+    return torch.equal(tensor, value) or (
+        tensor.shape == value.shape and torch.allclose(tensor, value, 0, 0, equal_nan=True)
+    )

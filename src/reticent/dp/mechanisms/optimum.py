@@ -1,0 +1,133 @@
+"""Minimises tr(AᵀA X⁻¹) over X = CᵀC of sensitivity 1, by a fixed point on the Lagrange dual.
+
+Each pattern's block of X is held diagonal with trace 1, and has a positive definite multiplier U.
+Every iterate gives a feasible X and a lower bound, and the gap between them is the certificate.
+Privacy never rests on this file: sensitivity is computed afterwards, from the C that it returns.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cholesky, eigh
+
+from reticent.dp.participation import FixedOrder
+from reticent.dp.workloads import Array, Workload
+
+GAP = 2e-5  # Relative, in rmse.
+MAX_ITERATIONS = 300
+HISTORY = 10
+
+# A block-diagonal matrix, as one stack of blocks for each length of pattern.
+Blocks = list[Array]
+
+
+@dataclass(frozen=True)
+class _Iterate:
+    lower_bound: float
+    error: float
+    factor: Array  # The feasible X is factor @ factor.T.
+    next_logs: Blocks
+
+
+def optimal_encoder(workload: Workload, order: FixedOrder) -> tuple[Array, float]:
+    """The lower-triangular C, and a bound below the rmse of every C with Σ|X[p,p]| ≤ 1."""
+    patterns = order.patterns()
+    by_pattern = np.concatenate([rows.ravel() for rows in patterns])
+    columns = np.ascontiguousarray(workload.matrix().T[by_pattern])
+    gram = columns @ columns.T
+
+    logs = [np.zeros((*rows.shape, rows.shape[1])) for rows in patterns]
+    best = latest = _iterate(columns, gram, logs)
+    lower_bound = best.lower_bound
+    history: deque[tuple[Array, Array]] = deque(maxlen=HISTORY)
+    for _ in range(MAX_ITERATIONS):
+        if best.error <= lower_bound * (1 + GAP) ** 2:
+            break
+        history.append((_flatten(logs), _flatten(latest.next_logs)))
+        logs = _unflatten(_extrapolate(history), logs)
+        trial = _iterate(columns, gram, logs)
+        if len(history) > 1 and not trial.lower_bound >= latest.lower_bound * (1 - GAP):
+            history.clear()
+            logs = latest.next_logs
+            trial = _iterate(columns, gram, logs)
+        latest = trial
+        lower_bound = max(lower_bound, latest.lower_bound)
+        best = min(best, latest, key=lambda iterate: iterate.error)
+
+    # CᵀC = X with C lower triangular is Cholesky's factorization with the steps reversed.
+    factor = best.factor[np.argsort(by_pattern)[::-1]]
+    encoder = cholesky(factor @ factor.T)[::-1, ::-1]
+    return np.ascontiguousarray(encoder), float(np.sqrt(lower_bound / workload.steps))
+
+
+def _iterate(columns: Array, gram: Array, logs: Blocks) -> _Iterate:
+    """Evaluates the multipliers exp(logs). `columns` is Aᵀ and `gram` is AᵀA."""
+    multipliers = [_level_diagonal(_spectral(log, np.exp)) for log in logs]
+    roots = [_spectral(u, np.sqrt) for u in multipliers]
+    values, vectors = eigh(_times(roots, _times(roots, gram).T), driver="evd", overwrite_a=True)
+    singular = np.sqrt(np.maximum(values, values[-1] * np.finfo(float).eps))
+    lower_bound = singular.sum() ** 2 / sum(u[:, 0, 0].sum() for u in multipliers)
+
+    # The Lagrangian is least at X = U^-½ (U^½ AᵀA U^½)^½ U^-½ = factor @ factor.T.
+    factor = _times([np.linalg.inv(root) for root in roots], vectors * np.sqrt(singular))
+    repairs, next_logs = [], []
+    for u, rows in zip(multipliers, _split(factor, multipliers), strict=True):
+        x = rows @ rows.mT
+        w = x @ u @ x
+        lengths = np.sqrt(np.diagonal(w, axis1=1, axis2=2))
+        shares = lengths / lengths.sum(axis=1, keepdims=True)
+        next_logs.append(_spectral(w / _outer(shares), np.log))
+        scale = _outer(np.sqrt(shares))
+        repairs.append(scale * _spectral(scale * x, lambda value: value**-0.5))
+
+    undo = [root @ np.linalg.inv(repair) for root, repair in zip(roots, repairs, strict=True)]
+    decoder = (vectors / np.sqrt(singular)).T @ _times(undo, columns)
+    return _Iterate(lower_bound, np.square(decoder).sum(), _times(repairs, factor), next_logs)
+
+
+def _extrapolate(history: deque[tuple[Array, Array]]) -> Array:
+    """Anderson acceleration: the mix of recent images whose residuals cancel best."""
+    points, images = np.array(history).transpose(1, 0, 2)
+    residuals = images - points
+    mix = np.linalg.lstsq(np.diff(residuals, axis=0).T, residuals[-1], rcond=1e-8)[0]
+    correction = mix @ np.diff(images, axis=0)
+    # A long jump in the logarithm would leave the multipliers too ill-conditioned to evaluate.
+    return images[-1] - correction / max(1.0, np.abs(correction).max())
+
+
+def _level_diagonal(blocks: Array) -> Array:
+    """Rescales each block to a constant diagonal, as it has at the optimum."""
+    diagonal = np.diagonal(blocks, axis1=1, axis2=2)
+    return blocks * _outer(np.sqrt(diagonal.mean(axis=1, keepdims=True) / diagonal))
+
+
+def _spectral(blocks: Array, function: Callable[[Array], Array]) -> Array:
+    values, vectors = np.linalg.eigh(blocks)
+    return (vectors * function(values)[:, None, :]) @ vectors.mT
+
+
+def _outer(vectors: Array) -> Array:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+def _split(matrix: Array, like: Blocks) -> Blocks:
+    """The rows of a matrix that each block acts on."""
+    ends = np.cumsum([stack.shape[0] * stack.shape[1] for stack in like])
+    pieces = zip(np.split(matrix, ends[:-1]), like, strict=True)
+    return [rows.reshape(*stack.shape[:2], -1) for rows, stack in pieces]
+
+
+def _times(blocks: Blocks, matrix: Array) -> Array:
+    pieces = zip(blocks, _split(matrix, blocks), strict=True)
+    return np.concatenate([(stack @ rows).reshape(-1, matrix.shape[1]) for stack, rows in pieces])
+
+
+def _flatten(blocks: Blocks) -> Array:
+    return np.concatenate([stack.ravel() for stack in blocks])
+
+
+def _unflatten(values: Array, like: Blocks) -> Blocks:
+    pieces = np.split(values, np.cumsum([stack.size for stack in like])[:-1])
+    return [piece.reshape(stack.shape) for piece, stack in zip(pieces, like, strict=True)]
