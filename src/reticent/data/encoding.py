@@ -1,0 +1,161 @@
+"""Rows into bounded features. A row's features depend on that row and the schema alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reticent.data.cells import Cells, listing
+from reticent.data.limits import MAX_ENCODED_VALUES, MAX_FEATURES, check_limit
+from reticent.data.schema import Column, Schema
+from reticent.errors import InputError
+
+# Encrypted inference sizes its fixed-point ranges from this bound.
+FEATURE_BOUND = 8.0
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A schema that is complete enough to turn rows into a model's inputs and targets."""
+
+    schema: Schema
+
+    def __post_init__(self) -> None:
+        inputs, label = self.schema.inputs(), self.schema.label
+        if self._target.type not in ("category", "number") or self._target.lacks:
+            raise InputError(
+                f"The classes or range of the label column {label!r} are unknown. Name the column "
+                "with --label, and give its classes with --classes or in the schema."
+            )
+        if self.classes is not None and len(self.classes) < 2:
+            raise InputError(
+                f"The label {label!r} needs two classes or more, and has {list(self.classes)}. "
+                "List them all with --classes."
+            )
+        if not inputs:
+            raise InputError("No column is left to learn from. Describe some in the schema.")
+        for name, column in inputs.items():
+            if column.lacks:
+                raise InputError(f"The schema does not give column {name!r} its {column.lacks}.")
+            if column.type == "text":
+                raise InputError(
+                    f"Column {name!r} is free text, which a table model cannot read. "
+                    "Add it to `ignore` in the schema."
+                )
+        check_limit("The encoding", self.width, MAX_FEATURES, "features")
+
+    @classmethod
+    def from_json(cls, document: object, source: str = "The column encoding") -> Self:
+        return cls(Schema.parse(document, source))
+
+    def to_json(self) -> dict[str, Any]:
+        return self.schema.to_json()
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The class names, or None for regression."""
+        return self._target.categories
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    @property
+    def width(self) -> int:
+        return sum(map(_width, self.schema.inputs().values()))
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = []
+        for name, column in self.schema.inputs().items():
+            if column.categories is not None:
+                names += [f"{name} = {value}" for value in (*column.categories, "(other)")]
+            elif column.type == "image":
+                names += [f"{name}[{i}]" for i in range(_width(column))]
+            else:
+                names += [name, f"{name} is missing"]
+        return names
+
+    def encode(self, frame: pd.DataFrame) -> NDArray[np.float32]:
+        """The rows' features, each within ±FEATURE_BOUND."""
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(
+                f"This model reads a table with the columns {listing(list(self.schema.inputs()))}. "
+                "Give a file with --input, or in Python a data frame."
+            )
+        check_limit("The encoded table", len(frame) * self.width, MAX_ENCODED_VALUES, "values")
+        features = np.zeros((len(frame), self.width), np.float32)
+        start = 0
+        for name, column in self.schema.inputs().items():
+            block = features[:, start : start + _width(column)]
+            _fill(block, Cells(frame, name, self.schema), column)
+            start += block.shape[1]
+        return features
+
+    def targets(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """Each row's class index, or for regression its scaled value."""
+        cells = Cells(frame, self.schema.label, self.schema)
+        cells.refuse(pd.isna(cells.keys()), "is a missing label. Fill it in or remove the row")
+        if self.classes is None:
+            return _standardize(cells.numbers(), self._target).astype(np.float32)
+        indices = cells.positions(self.classes)
+        cells.refuse(
+            indices == len(self.classes),
+            f"is not one of the classes {listing(self.classes)}. List it with --classes, or "
+            "rename it with the schema's label_map",
+        )
+        return indices
+
+    def decode_target(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """A regressor's outputs in the label's own units. A classifier's logits pass unchanged."""
+        values = np.asarray(outputs, np.float64)
+        if self.classes is not None:
+            return values
+        center, spread = _center_and_spread(self._target)
+        values = values * spread + center
+        return np.sign(values) * np.expm1(abs(values)) if self._target.scale == "log" else values
+
+    @property
+    def _target(self) -> Column:
+        return self.schema.column(self.schema.label)
+
+
+def on_scale(values: NDArray[np.float64], column: Column) -> NDArray[np.float64]:
+    """Values clamped to the column's range, on the scale of its center and spread."""
+    if column.range is not None:
+        values = values.clip(*column.range)
+    return np.sign(values) * np.log1p(abs(values)) if column.scale == "log" else values
+
+
+def _width(column: Column) -> int:
+    if column.categories is not None:
+        return len(column.categories) + 1
+    return math.prod(column.shape) if column.type == "image" and column.shape else 2
+
+
+def _fill(block: NDArray[np.float32], cells: Cells, column: Column) -> None:
+    if column.categories is not None:
+        block[np.arange(len(block)), cells.positions(column.categories)] = 1
+    elif column.type == "image" and column.shape:
+        center = 0.5 if column.center is None else column.center
+        pixels = (cells.pixels(column.shape) - center) / max(column.spread or 0.5, 1e-9)
+        pixels.clip(-FEATURE_BOUND, FEATURE_BOUND, out=block)
+    else:
+        values = _standardize(cells.numbers(), column)
+        block[:, 0], block[:, 1] = np.nan_to_num(values), np.isnan(values)
+
+
+def _standardize(values: NDArray[np.float64], column: Column) -> NDArray[np.float64]:
+    center, spread = _center_and_spread(column)
+    with np.errstate(over="ignore"):
+        return ((on_scale(values, column) - center) / spread).clip(-FEATURE_BOUND, FEATURE_BOUND)
+
+
+def _center_and_spread(column: Column) -> tuple[float, float]:
+    """Those that the schema states, or else the ones that map the range to [−2, 2]."""
+    low, high = on_scale(np.array(column.range or (0.0, 0.0)), column)
+    center = (low + high) / 2 if column.center is None else column.center
+    return center, column.spread or (high - low) / 4 or 1.0

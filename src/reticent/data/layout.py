@@ -1,0 +1,122 @@
+"""Finding the table among a sheet's lines: titles, a header or none, then the rows."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import pandas as pd
+
+from reticent.data.limits import MAX_COLUMNS, MAX_ROWS, check_limit
+from reticent.data.schema import Schema
+from reticent.data.spelling import name_key, number_readings
+from reticent.errors import InputError
+
+Line = tuple[int, list[str]]  # Its number in the file, and its cells.
+HEAD_LINES = 50
+
+
+class NoHeaderError(InputError):
+    """The table starts with data, and nothing names its columns."""
+
+    def __init__(self, source: str, line: int, width: int) -> None:
+        super().__init__(
+            f"{source} seems to have no header: line {line} looks like data. List the columns as "
+            "`names` in a schema (`reticent schema` drafts one), or if that line is the header, "
+            "name one of its columns with --label."
+        )
+        self.width = width
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a table starts among the first lines, and its column names."""
+
+    titles: int
+    names: list[str]
+    has_header: bool = True
+
+
+def filled_lines(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if any(map(str.strip, line[1])))
+
+
+def known_start(head: list[Line], schema: Schema) -> Start | None:
+    """The first line that the schema recognises, as a header or as a row of its `names`."""
+    known = schema.known_names()
+    unlabelled = [name for name in schema.names if not schema.is_label(name)]
+    fullest = 0
+    for titles, (_, cells) in enumerate(head):
+        filled = _filled(cells)
+        matches = len(known.keys() & map(name_key, cells))
+        lone = filled == 1 and len(schema.names) > 2
+        # With `names`, a row of data that happens to hold a column's name is no header.
+        if matches and filled > fullest and (not schema.names or 2 * matches > filled):
+            return Start(titles, cells)
+        if schema.names and not lone:
+            if len(cells) >= len(schema.names) and not _filled(cells[len(schema.names) :]):
+                return Start(titles, list(schema.names), has_header=False)
+            if len(cells) == len(unlabelled):
+                return Start(titles, unlabelled, has_header=False)
+        fullest = max(fullest, filled)
+    return None
+
+
+def build_table(lines: Iterable[Line], schema: Schema, source: str) -> pd.DataFrame:
+    """A frame of text whose index holds line numbers. A line that does not fit is refused."""
+    rest = filled_lines(lines)
+    head = list(islice(rest, HEAD_LINES))
+    if not head:
+        return pd.DataFrame()
+    start = known_start(head, schema) or _guess_header(head, schema, source)
+    check_limit(source, len(start.names), MAX_COLUMNS, "columns")
+    for number, cells in head[: start.titles]:
+        text = " ".join(cells).strip()
+        warnings.warn(
+            f"{source}: line {number} ({text!r:.60}) is skipped as a title.", stacklevel=2
+        )
+    rows = _fitted(chain(head[start.titles + start.has_header :], rest), len(start.names), source)
+    # Arrow holds text far more compactly than Python, so rows are handed over in batches.
+    parts = [pd.DataFrame(columns=range(len(start.names)), dtype="str")]
+    while batch := dict(islice(rows, 20_000)):
+        parts.append(pd.DataFrame(list(batch.values()), index=list(batch), dtype="str"))
+        check_limit(source, sum(map(len, parts)), MAX_ROWS, "rows")
+    return pd.concat(parts).set_axis(start.names, axis="columns")
+
+
+def _guess_header(head: list[Line], schema: Schema, source: str) -> Start:
+    width = Counter(len(cells) for _, cells in reversed(head)).most_common(1)[0][0]
+    if schema.names:
+        raise InputError(
+            f"{source} has {width} columns and the schema's `names` lists {len(schema.names)}. "
+            "List every column, in the file's order."
+        )
+    fullest = max(_filled(cells) for _, cells in head)
+    titles = next(i for i, (_, cells) in enumerate(head) if 2 * _filled(cells) > fullest)
+    number, names = head[titles]
+    if _looks_like_data(names, [cells for _, cells in head[titles + 1 :]]):
+        raise NoHeaderError(source, number, width)
+    return Start(titles, names)
+
+
+def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
+    if cells == [str(i) for i in range(len(cells))]:  # The names that pandas gives.
+        return False
+    recurs = any(a.strip() and a == b for row in below for a, b in zip(cells, row, strict=False))
+    return recurs or any(number_readings(cell.strip()) for cell in cells)
+
+
+def _fitted(rows: Iterable[Line], width: int, source: str) -> Iterator[Line]:
+    for number, cells in rows:
+        if len(cells) < width or _filled(cells[width:]):
+            raise InputError(
+                f"{source}, line {number}: {len(cells)} cells where the table has {width}. Correct "
+                "or remove the line; a cell that holds the separator needs quotes (and in a "
+                "tab-separated file, `quoted = true` in the schema)."
+            )
+        yield number, cells[:width]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())

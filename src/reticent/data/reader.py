@@ -1,0 +1,72 @@
+"""The one reader behind every command."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from reticent.data import containers, delimited
+from reticent.data.cells import find_column, listing, source_of
+from reticent.data.limits import MAX_BYTES, check_limit
+from reticent.data.schema import Schema
+from reticent.data.spelling import name_key
+from reticent.errors import InputError
+
+_READERS = {
+    ".parquet": containers.read_parquet,
+    ".pq": containers.read_parquet,
+    ".xlsx": containers.read_workbook,
+    ".xlsm": containers.read_workbook,
+    ".jsonl": delimited.read_json_lines,
+    ".ndjson": delimited.read_json_lines,
+    ".json": delimited.read_json_lines,
+}
+
+
+def read_table(path: str | Path, schema: Schema | None = None) -> pd.DataFrame:
+    """Every row of a file or image folder, with no types inferred. Its index names the rows."""
+    schema = schema or Schema()
+    archive, colon, arrays = str(path).rpartition(".npz:")
+    file = Path(archive + ".npz" if colon else path)
+    if not file.exists():
+        raise InputError(f"There is no file {file}. Check the path.")
+    check_limit(file, file.stat().st_size, MAX_BYTES, "bytes")
+    if file.is_dir():
+        frame = containers.read_image_folder(file, schema)
+    elif file.suffix.lower() == ".npz":
+        frame = containers.read_arrays(file, arrays.split(",") if colon else [], schema)
+    else:
+        frame = _READERS.get(file.suffix.lower(), delimited.read_delimited)(file, schema)
+    if frame.empty:
+        raise InputError(f"{file} has no rows. Check that it is the right file.")
+    frame.attrs["source"] = str(file)
+    return _with_tidy_names(frame, schema)
+
+
+def read_texts(frame: pd.DataFrame, columns: Sequence[str]) -> list[str] | list[tuple[str, str]]:
+    """The texts in one column, or the pairs in two. A table of one column need not name it."""
+    names = list(columns) or list(frame.columns[:1] if frame.shape[1] == 1 else ())
+    if len(names) not in (1, 2):
+        raise InputError(
+            f"Name the text column of {source_of(frame)} with --text, twice for pairs. "
+            f"It has {listing(frame.columns)}."
+        )
+    texts = [find_column(frame, name).astype("str").fillna("").tolist() for name in names]
+    return texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
+
+
+def _with_tidy_names(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """Columns under the schema's spelling. Unnamed ones, such as a saved index, are left out."""
+    keys = [name_key(name) for name in frame.columns]
+    for key, count in Counter(filter(None, keys)).items():
+        if count > 1:
+            raise InputError(f"{source_of(frame)} has {count} columns named {key!r}. Rename them.")
+    for i, key in enumerate(keys):
+        if not key and frame.iloc[:, i].astype("str").str.strip().any():
+            message = f"{source_of(frame)}: column {i + 1} has no name and is left out."
+            warnings.warn(message, stacklevel=3)
+    frame = frame.loc[:, [bool(key) for key in keys]]
+    known = schema.known_names()
+    return frame.rename(columns=lambda name: known.get(name_key(name), " ".join(name.split())))

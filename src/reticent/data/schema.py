@@ -1,0 +1,165 @@
+"""The schema: what is public about a table. It may be partial."""
+
+import tomllib
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pandas as pd
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from reticent.data.spelling import category_key, name_key
+from reticent.errors import InputError
+from reticent.store.documents import Document
+
+ColumnType = Literal["number", "date", "category", "text", "image"]
+_Magnitude = Annotated[float, Field(ge=-1e100, le=1e100)]
+_TYPE_IMPLIED_BY = {"categories": "category", "shape": "image", "format": "date", "range": "number"}
+
+
+class Column(Document):
+    """What is public about one column. A number becomes (value − center) / spread."""
+
+    type: ColumnType | None = None
+    range: tuple[_Magnitude, _Magnitude] | None = None
+    scale: Literal["linear", "log"] = "linear"
+    center: _Magnitude | None = None
+    spread: PositiveFloat | None = None
+    categories: tuple[str, ...] | None = None
+    shape: tuple[Literal[1, 3], PositiveInt, PositiveInt] | None = None
+    format: str | None = None
+    missing: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_type(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("type") is None:
+            for key, implied in _TYPE_IMPLIED_BY.items():
+                if fields.get(key) is not None:
+                    return {**fields, "type": implied}
+        return fields
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range is not None and self.range[0] > self.range[1]:
+            raise ValueError("a range is [lowest, highest]")
+        if self.categories is not None and self.type != "category":
+            raise ValueError(f"a {self.type} column has no categories")
+        _refuse_repeats(map(category_key, self.categories or ()), "category")
+        return self
+
+    @property
+    def lacks(self) -> Literal["type", "range", "categories", "shape"] | None:
+        """What must still be supplied before the column can be encoded."""
+        match self.type:
+            case None:
+                return "type"
+            case "number" | "date" if self.range is None and None in (self.center, self.spread):
+                return "range"
+            case "category" if self.categories is None:
+                return "categories"
+            case "image" if self.shape is None:
+                return "shape"
+        return None
+
+
+class Schema(Document):
+    """A table's columns. The label is one of them: its categories are the classes."""
+
+    label: str = "label"
+    names: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    quoted: bool = False
+    label_map: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, Column] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats(map(name_key, self.names), "name")
+        _refuse_repeats(map(name_key, self.columns), "column")
+        if name_key(self.label) in map(name_key, self.ignore):
+            raise ValueError(f"the label {self.label!r} cannot be ignored")
+        return self
+
+    def known_names(self) -> dict[str, str]:
+        """The schema's own spelling of every column that it mentions, by `name_key`."""
+        mentioned = (*self.ignore, *self.names, *self.columns, self.label)
+        return {name_key(name): name for name in mentioned}
+
+    def is_label(self, name: str) -> bool:
+        return name_key(name) == name_key(self.label)
+
+    def column(self, name: str) -> Column:
+        """What is known of a column, which may be nothing. A label is a class unless stated."""
+        column = self.columns.get(name) or self.columns.get(self._spelling(name), Column())
+        if column.type is None and self.is_label(name):
+            return column.replace(type="category")
+        return column
+
+    def inputs(self) -> dict[str, Column]:
+        """The described columns that a model reads."""
+        unread = {name_key(name) for name in (self.label, *self.ignore)}
+        return {name: spec for name, spec in self.columns.items() if name_key(name) not in unread}
+
+    def gaps(self, frame: pd.DataFrame) -> dict[str, Column]:
+        """The frame's columns that cannot be encoded yet. Reads their names and no cell."""
+        present = {name_key(name): str(name) for name in frame.columns}
+        absent = [name for name in self.ignore if present.pop(name_key(name), None) is None]
+        gaps = {name: spec for name in present.values() if (spec := self.column(name)).lacks}
+        if absent and gaps:  # A misspelt name would let an identifier into the model.
+            warnings.warn(f"The schema ignores {absent}, which the table lacks.", stacklevel=2)
+        return gaps
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Self:
+        described = {self._spelling(name): column for name, column in columns.items()}
+        return self.replace(columns=self.columns | described)
+
+    def _spelling(self, name: str) -> str:
+        key = name_key(name)
+        return next((known for known in self.columns if name_key(known) == key), name)
+
+
+def load_schema(
+    path: str | Path | None,
+    *,
+    label: str | None = None,
+    classes: str | None = None,
+    task: str | None = None,
+) -> Schema:
+    """The schema in a TOML file, if there is one, overridden by the command's options."""
+    schema = Schema() if path is None else _read_toml(Path(path))
+    if label is not None and not schema.is_label(label):
+        stale_map = "label" in schema.model_fields_set
+        schema = schema.replace(label=label, label_map={} if stale_map else schema.label_map)
+    target = schema.column(schema.label)
+    if task == "regress":
+        if classes is not None:
+            raise InputError("A regression has no classes. Drop --classes or --task regress.")
+        target = target.replace(type="number", categories=None)
+    elif classes is not None:
+        names = [name.strip() for name in classes.split(",") if name.strip()]
+        target = Column.parse({"categories": names, "missing": target.missing}, "--classes")
+    elif task == "classify":
+        target = target.replace(type="category", range=None)
+    return schema.with_columns({schema.label: target})
+
+
+def _read_toml(path: Path) -> Schema:
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"There is no schema at {path}. Draft one: reticent schema.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}. Correct it.") from None
+    return Schema.parse(fields, f"The schema {path}")
+
+
+def _refuse_repeats(keys: Iterable[str], what: str) -> None:
+    seen = set()
+    for key in keys:
+        if key in seen:
+            raise ValueError(f"the {what} {key!r} is listed twice, perhaps in two spellings")
+        seen.add(key)
