@@ -118,6 +118,7 @@ class Trainer:
                 "Plan more epochs from the start."
             )
         indices = self._rows_of(self._completed)
+        self._optimizer.zero_grad()  # It would also apply a stale gradient to a frozen parameter.
         with torch.enable_grad():
             sums = self._clipped(self._clipper, indices) if self._clipper else self._plain(indices)
             # From here on the step counts as released, whatever fails afterwards.
@@ -144,7 +145,6 @@ class Trainer:
 
     def _plain(self, indices: Indices) -> list[Tensor]:
         self._model.train()
-        self._model.zero_grad()
         if len(indices):
             batch = self._loader.together(indices)
             example_losses(self._loss, self._model, batch, len(indices)).sum().backward()

@@ -1,0 +1,161 @@
+import copy
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
+
+from reticent.dp import Trainer, plan
+from reticent.dp import trainer as trainer_module
+from reticent.errors import InputError
+
+
+def cross_entropy(model, batch):
+    return functional.cross_entropy(model(batch[0]), batch[1], reduction="none")
+
+
+def blobs(rows, seed=0):
+    x = torch.randn(rows, 4, generator=torch.Generator().manual_seed(seed))
+    return TensorDataset(x, (x[:, 0] > x[:, 1]).long())
+
+
+def make(model=None, data=None, **options):
+    model = model or nn.Linear(4, 2)
+    optimizer = options.pop("optimizer", None) or torch.optim.SGD(model.parameters(), lr=0.5)
+    settings = {"epsilon": 2, "epochs": 2, "batch_size": 10, "sampling": "fixed"} | options
+    return model, Trainer(
+        model, optimizer, blobs(40) if data is None else data, loss=cross_entropy, **settings
+    )
+
+
+@pytest.fixture
+def one_key(monkeypatch):
+    monkeypatch.setattr(trainer_module, "fresh_key", lambda: bytes(16))
+
+
+@pytest.mark.parametrize("options", [{"mechanism": "dense"}, {"sampling": "poisson"}])
+def test_a_model_learns(options):
+    model, trainer = make(data=list(blobs(1000)), batch_size=100, **options)
+    assert list(trainer) == list(range(len(trainer))) == list(range(20))
+    x, y = blobs(500, seed=1).tensors
+    assert (model(x).argmax(dim=1) == y).float().mean() > 0.8
+
+
+@pytest.mark.usefixtures("one_key")
+def test_pausing_keeps_one_order_one_noise_and_one_counter():
+    straight, whole = make(mechanism="dense")
+    paused, pieces = make(copy.deepcopy(straight), mechanism="dense")
+    list(whole)
+    pieces.step()
+    paused.eval()
+    assert next(iter(pieces)) == 1
+    with torch.no_grad():
+        assert list(pieces) == list(range(2, 8))
+    assert torch.equal(straight.weight, paused.weight)
+    assert list(pieces) == []
+    with pytest.raises(InputError, match="All 8 planned steps"):
+        pieces.step()
+
+
+@pytest.mark.usefixtures("one_key")
+@pytest.mark.parametrize("epsilon", [1, math.inf])
+def test_a_public_gradient_is_added_whole(epsilon):
+    alone, first = make(epsilon=epsilon)
+    helped, second = make(copy.deepcopy(alone), epsilon=epsilon)
+    first.step()
+    second.step(lambda model: 50 * model.bias.sum())
+    torch.testing.assert_close(helped.bias.grad, alone.bias.grad + 50)
+    torch.testing.assert_close(helped.weight.grad, alone.weight.grad)
+
+
+def test_a_step_that_fails_after_its_noise_is_never_repeated():
+    _, trainer = make()
+    with pytest.raises(ZeroDivisionError):
+        trainer.step(lambda model: 1 / 0)
+    assert trainer.completed == 1
+
+
+def test_empty_batches_are_noised_like_any_other():
+    model, seen = nn.Linear(4, 2000), []
+    model.register_forward_pre_hook(lambda *_: seen.append(trainer.completed))
+    _, trainer = make(model, epsilon=0.1, epochs=1, batch_size=1, sampling="poisson")
+    deviations = [float(model.weight.grad.std()) for _ in trainer]
+    assert len(set(seen)) < len(deviations) == 40
+    assert deviations == pytest.approx([trainer.plan.noise_multiplier] * 40, rel=0.06)
+
+
+def test_seeds_fix_neither_noise_nor_batches():
+    def run(**options):
+        torch.manual_seed(0)
+        np.random.seed(0)
+        random.seed(0)
+        model, trainer = make(**options)
+        trainer.step()
+        return model.weight.grad
+
+    assert not torch.allclose(run(batch_size=40), run(batch_size=40), atol=1e-4)
+    for sampling in ("fixed", "poisson"):
+        options = {"epsilon": math.inf, "sampling": sampling, "batch_size": 20}
+        assert not torch.allclose(run(**options), run(**options), atol=1e-6)
+
+
+def test_without_privacy_a_step_is_plain_gradient_descent_and_the_card_says_so():
+    model, trainer = make(epsilon=math.inf, batch_size=1000, clip=1e-3)
+    (expected,) = torch.autograd.grad(cross_entropy(model, blobs(40).tensors).mean(), model.weight)
+    trainer.step()
+    torch.testing.assert_close(model.weight.grad, expected)
+    assert trainer.guarantee.epsilon == math.inf
+    assert trainer.guarantee.card().epsilon is None
+
+
+def test_frozen_parameters_stay_and_stale_gradients_are_dropped():
+    model = nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 2)).double()
+    data = TensorDataset(blobs(40).tensors[0].double(), blobs(40).tensors[1])
+    (1e9 * cross_entropy(model, data.tensors)).sum().backward()
+    frozen = model[0].weight.requires_grad_(False).clone()
+    make(model, data)[1].step()
+    assert torch.equal(model[0].weight, frozen)
+    assert model[1].weight.abs().max() < 100
+
+
+def test_the_saved_folder_depends_on_the_rows_through_the_weights_alone(tmp_path):
+    for seed in (0, 1):
+        model, trainer = make(data=blobs(40, seed))
+        list(trainer)
+        trainer.save(tmp_path / str(seed))
+    first, second = ({f.name: f.read_bytes() for f in (tmp_path / n).iterdir()} for n in "01")
+    assert [name for name in first if first[name] != second[name]] == ["model.safetensors"]
+    assert torch.equal(load_file(tmp_path / "1" / "model.safetensors")["weight"], model.weight)
+    card = json.loads(second["privacy.json"])
+    assert (card["epsilon"], card["delta"]) == (trainer.guarantee.epsilon, 1e-5)
+    assert (card["adjacency"], card["sampling"]) == ("zero-out", "fixed")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": DataLoader(blobs(40), batch_size=10, shuffle=True)}, "draws the batches itself"),
+        ({"data": []}, "empty"),
+        ({"epochs": 0}, "at least 1"),
+        ({"batch_size": 0}, "at least 1"),
+        ({"clip": math.inf}, "clip"),
+        ({"epsilon": -1}, "Epsilon"),
+        ({"epsilon": math.nan}, "Epsilon"),
+        ({"delta": 1}, "Delta"),
+        ({"mechanism": "dense", "sampling": "poisson"}, "not private"),
+        ({"plan": plan(8, 2, "dense"), "sampling": "poisson"}, "fixed order only"),
+        ({"plan": plan(8, 2, "dense"), "mechanism": "independent"}, "Give only the plan"),
+        ({"plan": plan(9, 3, "dense")}, "9 steps and this run has 8"),
+        ({"optimizer": torch.optim.SGD(nn.Linear(4, 2).parameters())}, "not the model's"),
+        ({"model": nn.Linear(4, 2).requires_grad_(False)}, "no parameter"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        make(**options)
