@@ -1,1 +1,6 @@
-"""Federated co-training: sites share only hard labels on a public pool."""
+"""Federated co-training: sites share hard labels on a public pool, and nothing else."""
+
+from reticent.cotrain.simulator import Result, simulate
+from reticent.cotrain.site import Site
+
+__all__ = ["Result", "Site", "simulate"]

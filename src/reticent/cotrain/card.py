@@ -1,0 +1,64 @@
+"""The privacy card of whatever learned from the consensus: the student and each site's model."""
+
+from collections.abc import Iterable, Sequence
+
+from reticent.cotrain.messages import Claim
+from reticent.dp.accounting import composed_epsilon
+from reticent.store.card import PrivacyCard
+
+_POOL = "the pool, whose rows are not protected"
+_NO_GUARANTEE = (
+    "At least one site trained without differential privacy. Only hard labels left it, but "
+    "those can still tell whether a record was there."
+)
+_SELF_REPORTED = "Each site reports its own guarantee, which nobody else can check."
+
+
+def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
+    """The largest of the sites' guarantees, with the composed one beside it.
+
+    A record at one site affects that site's release alone: the rest is post-processing. A person
+    with a record at every site is covered by the composition of all the releases.
+    """
+    sites = tuple(claim.card for claim in claims)
+    if any(site.epsilon is None for site in sites):
+        return PrivacyCard(
+            stage="cotrain",
+            epsilon=None,
+            public=(_POOL,),
+            caveats=(_NO_GUARANTEE,),
+            earlier_stages=sites,
+        )
+    delta = _largest(site.delta for site in sites)
+    composed = composed_epsilon([release for claim in claims for release in claim.releases], delta)
+    overlap = (
+        "The epsilon is the largest of the sites', and holds only if no person is at two sites. "
+        f"For a person at all {len(sites)}, it is {composed:.3g} at the same delta."
+    )
+    replacements = [site.replacement_epsilon for site in sites]
+    return PrivacyCard(
+        stage="cotrain",
+        epsilon=_largest(site.epsilon for site in sites),
+        delta=delta,
+        replacement_epsilon=None if None in replacements else _largest(replacements),
+        unit=", ".join(_distinct(site.unit for site in sites)),
+        adjacency=", ".join(_distinct(site.adjacency for site in sites)),
+        mechanism=", ".join(_distinct(site.mechanism for site in sites)),
+        sampling=", ".join(_distinct(site.sampling for site in sites)),
+        public=(_POOL, *_distinct(item for site in sites for item in site.public)),
+        caveats=(
+            overlap,
+            _SELF_REPORTED,
+            *_distinct(text for site in sites for text in site.caveats),
+        ),
+        details={"composed_epsilon": composed},
+        earlier_stages=sites,
+    )
+
+
+def _largest(values: Iterable[float | None]) -> float:
+    return max(value for value in values if value is not None)
+
+
+def _distinct(values: Iterable[str | None]) -> list[str]:
+    return [value for value in dict.fromkeys(values) if value is not None]

@@ -1,0 +1,71 @@
+"""Rows in any form that scikit-learn takes: arrays, data frames, sparse matrices and lists."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from reticent.errors import InputError
+
+Rows = Any
+
+
+def as_rows(rows: Rows) -> Rows:
+    """The same rows, in a form that a Boolean mask can index."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if sparse.issparse(rows):
+        return rows.tocsr()
+    # A fixed-width string array would pad every text to the longest.
+    return np.asarray(rows, dtype=object if isinstance(next(iter(rows), 0), str) else None)
+
+
+def align_rows(rows: Rows, pool: Rows, what: str) -> Rows:
+    """`rows` with the pool's columns in the pool's order. `what` names them in an error."""
+    rows = as_rows(rows)
+    if _form(rows) != _form(pool):
+        raise InputError(
+            f"{what} are {_form(rows)}, but the pool is {_form(pool)}. Make them alike."
+        )
+    if not isinstance(pool, pd.DataFrame):
+        return rows
+    if absent := [name for name in pool.columns if name not in rows.columns]:
+        raise InputError(f"{what} lack the pool's columns {absent}. Add or rename them.")
+    return rows[pool.columns]
+
+
+def count_rows(rows: Rows) -> int:
+    return rows.shape[0]
+
+
+def stack_rows(first: Rows, second: Rows) -> Rows:
+    if isinstance(first, pd.DataFrame):
+        return pd.concat([first, second], ignore_index=True)
+    if sparse.issparse(first):
+        return sparse.vstack([first, second], format="csr")
+    return np.concatenate([first, second])
+
+
+def count_shared_rows(rows: Rows, others: Rows) -> int:
+    """How many of `rows` are also in `others`."""
+    hashes = _row_hashes(stack_rows(rows, others))  # Stacked, so that both have one type.
+    return int(np.isin(hashes[: count_rows(rows)], hashes[count_rows(rows) :]).sum())
+
+
+def _form(rows: Rows) -> str:
+    if isinstance(rows, pd.DataFrame):
+        return "a data frame"
+    kind = "a sparse matrix" if sparse.issparse(rows) else "an array"
+    return f"{kind} whose rows have the shape {rows.shape[1:]}"
+
+
+def _row_hashes(rows: Rows) -> NDArray[Any]:
+    if sparse.issparse(rows):
+        listed = rows.tolil()
+        cells = zip(listed.rows, listed.data, strict=True)
+        return np.array([hash((*columns, *values)) for columns, values in cells])
+    if not isinstance(rows, pd.DataFrame):
+        rows = pd.DataFrame(rows.reshape(len(rows), -1))
+    return pd.util.hash_pandas_object(rows, index=False).to_numpy()
