@@ -1,2 +1,49 @@
-def query() -> None:
-    """Query a server with encrypted input."""
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from reticent.cli.answers import deliver, print_usage, query_object
+from reticent.cli.common import Debug, Force, Json, command, progress
+from reticent.cli.options import Text
+from reticent.cli.questions import InputFile, OutFile, PadTo, Questions, Texts
+from reticent.secure import connect
+from reticent.store.atomic import check_free
+
+if TYPE_CHECKING:
+    from reticent.secure.client import RemoteModel
+
+
+def query(
+    invite: Annotated[str, typer.Argument(help="An invitation, or a file that holds one.")],
+    texts: Texts = None,
+    file: InputFile = None,
+    columns: Text = None,
+    out: OutFile = None,
+    pad_to: PadTo = None,
+    force: Force = False,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
+    """Query a server, which sees neither the input nor the answer."""
+    with command(as_json, debug) as result:
+        questions = Questions(texts or [], file, columns or [])
+        if out:
+            check_free(out, force)
+        result.update(ask(connect(invite), questions, pad_to, out, force))
+
+
+def ask(
+    connection: AbstractContextManager["RemoteModel"],
+    questions: Questions,
+    pad_to: int | None,
+    out: Path | None,
+    force: bool,
+) -> dict[str, Any]:
+    """Runs an encrypted query, shows its answers and cost, and returns the JSON object."""
+    with connection as remote, progress("Querying") as on_progress:
+        predictions = remote.predict(questions.read(remote.schema), pad_to, on_progress)
+    deliver(predictions, out, force)
+    print_usage(remote.usage, remote.card)
+    return query_object(predictions, remote.usage) | {"card": remote.card}

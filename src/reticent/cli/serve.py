@@ -1,2 +1,64 @@
-def serve() -> None:
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from reticent.cli.common import Debug, Json, command, print_facts
+from reticent.cli.listen import Cert, Host, Key, Port, PublicAddress, State
+from reticent.cli.questions import Model
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
+
+
+def serve(
+    model: Model,
+    state: State,
+    labels_only: Annotated[
+        bool, typer.Option("--labels-only", help="Reveal the class and no logits.")
+    ] = False,
+    max_clients: Annotated[
+        int, typer.Option(min=1, help="Clients served at once. Others are told to try later.")
+    ] = 4,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    address: PublicAddress = None,
+    cert: Cert = None,
+    key: Key = None,
+    as_json: Json = False,
+    debug: Debug = False,
+) -> None:
     """Serve a model to encrypted queries."""
+    with command(as_json, debug) as result:
+        from reticent.net.endpoint import Listen
+        from reticent.secure.server import DEFAULT_INVITATION, open_server
+
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("reticent").setLevel(logging.DEBUG if debug else logging.INFO)
+        listen = Listen(host, port, address, cert, key)
+        service = open_server(
+            model, state, listen, max_clients=max_clients, labels_only=labels_only
+        )
+        _stop_on_signal(service.stop)
+        endpoint = service.endpoint
+        invitation = endpoint.access.file(DEFAULT_INVITATION)
+        result.update(
+            address=str(endpoint.address),
+            fingerprint=endpoint.identity.fingerprint,
+            invitation=str(invitation) if invitation.exists() else None,
+        )
+        print_facts({name.capitalize(): value or "none" for name, value in result.items()})
+    sys.stdout.flush()  # Whoever started the server is waiting to read its address.
+    service.run()
+
+
+def _stop_on_signal(stop: Callable[[], None]) -> None:
+    def on_signal(*_: object) -> None:
+        stop()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)  # A second one does not wait for queries.
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, on_signal)

@@ -11,7 +11,7 @@ from itertools import islice
 
 from reticent.errors import PeerError
 
-_READ_SIZE = 1 << 20
+_READ_SIZE = 1 << 18
 _CHUNKS_A_WRITE = 32
 # Charged for each waiting chunk, so that a peer who sends byte by byte meets the limit too.
 _CHUNK_OVERHEAD = 4096

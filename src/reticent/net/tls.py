@@ -64,7 +64,7 @@ class TlsLink(Link):
         with self._in_openssl:
             try:
                 while target:
-                    count: int = self._tls.read(len(target), target)  # type: ignore[arg-type, assignment]
+                    count: int = self._tls.read(len(target), target)  # type: ignore[assignment]
                     if not count:
                         raise self._broken("closed by the other side")
                     target = target[count:]

@@ -1,0 +1,75 @@
+"""Predictions and their cost: printed, written to a file and put in the JSON object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.filesize import decimal
+from rich.table import Table
+
+from reticent.cli.common import console, print_facts
+
+if TYPE_CHECKING:
+    from reticent.secure.client import Usage
+    from reticent.store.prediction import Prediction
+
+
+def results_object(predictions: Sequence["Prediction"]) -> dict[str, Any]:
+    return {"results": [{"label": one.label, "logits": list(one.logits)} for one in predictions]}
+
+
+def query_object(predictions: Sequence["Prediction"], usage: "Usage") -> dict[str, Any]:
+    return results_object(predictions) | asdict(usage)
+
+
+def deliver(predictions: Sequence["Prediction"], out: Path | None, force: bool) -> None:
+    """Prints a row for each input, in order, or writes those rows to `out`."""
+    rows = [_row(number, one) for number, one in enumerate(predictions, 1)]
+    if out:
+        from reticent.data.writer import write_csv
+
+        write_csv(out, rows, force=force)
+        console().print(f"Wrote {len(rows):,} results to {out}.")
+    elif rows:
+        shown = [name for name in rows[0] if not name.startswith("logit_")]
+        has_logits = len(shown) < len(rows[0])
+        table = Table(*shown, *["logits"] * has_logits, box=None, pad_edge=False)
+        for row, one in zip(rows, predictions, strict=True):
+            logits = " ".join(f"{logit:.3f}" for logit in one.logits)
+            table.add_row(*(_printable(row[name]) for name in shown), *[logits] * has_logits)
+        console().print(table, soft_wrap=False)
+
+
+def print_usage(usage: "Usage", card: Mapping[str, Any] | None) -> None:
+    facts = {
+        "Time": f"{usage.seconds:.1f} s",
+        "Traffic": decimal(usage.bytes),
+        "Flights": f"{usage.flights:,}",
+    }
+    if usage.padded_to is not None:
+        facts["Padded to"] = f"{usage.padded_to} tokens"
+    if card is not None:
+        facts["Privacy card"] = _printable(_guarantee(card))
+    console().print()
+    print_facts(facts)
+
+
+def _row(number: int, prediction: "Prediction") -> dict[str, object]:
+    if prediction.label is None:
+        return {"input": number, "value": prediction.logits[0]}
+    logits = {f"logit_{index}": logit for index, logit in enumerate(prediction.logits)}
+    return {"input": number, "label": prediction.label, **logits}
+
+
+def _guarantee(card: Mapping[str, Any]) -> str:
+    if card.get("epsilon") is None:
+        return "no guarantee for the training data"
+    epsilon, delta = _printable(card["epsilon"]), _printable(card.get("delta"))
+    return f"ε = {epsilon}, δ = {delta}, unit protected: {card.get('unit')}"
+
+
+def _printable(value: object) -> str:
+    """A server chooses its class names and card, and must not get to steer the terminal."""
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,63 @@
+"""The options that say what to predict, and the inputs that they name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reticent.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from reticent.data.schema import Schema
+
+Model = Annotated[str, typer.Argument(help="A model folder or a Hugging Face name.")]
+Texts = Annotated[
+    list[str] | None, typer.Argument(metavar="[TEXT [TEXT]]", help="A text; two are a pair.")
+]
+InputFile = Annotated[Path | None, typer.Option("--input", help="A table with one input a row.")]
+OutFile = Annotated[Path | None, typer.Option("--out", help="Write the results to this CSV file.")]
+PadTo = Annotated[
+    int | None,
+    typer.Option("--pad-to", min=1, help="Pad every text to this many tokens, to hide its length."),
+]
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Texts from the command line, or a file. Misuse is refused before any model is loaded."""
+
+    texts: list[str]
+    file: Path | None
+    columns: list[str]
+
+    def __post_init__(self) -> None:
+        if bool(self.texts) == bool(self.file):
+            raise InputError("Give either a text or --input FILE.")
+        if len(self.texts) > 2:
+            raise InputError(
+                f"Got {len(self.texts)} texts, and an input is one text or a pair. "
+                "Put quotes around each, or use --input FILE for many."
+            )
+        if self.columns and not self.file:
+            raise InputError("--text names a column of --input FILE. Give the file, or drop it.")
+
+    def read(self, schema: "Schema | None") -> "list[str] | list[tuple[str, str]] | pd.DataFrame":
+        """Rows for a model with the given schema; with none, texts or pairs."""
+        from reticent.data.reader import read_table, read_texts
+
+        if schema is not None and (self.texts or self.columns):
+            raise InputError("This model takes a table, not text. Give --input FILE alone.")
+        if self.file is None:
+            return self.texts if len(self.texts) == 1 else [(self.texts[0], self.texts[1])]
+        frame = read_table(self.file, schema)
+        if schema is not None:
+            return frame
+        if not self.columns and len(frame.columns) > 1:
+            raise InputError(
+                f"{self.file} has the columns {', '.join(frame.columns)}. "
+                "Name the one to read with --text COL, twice for pairs."
+            )
+        return read_texts(frame, self.columns or list(frame.columns))

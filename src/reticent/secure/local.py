@@ -1,0 +1,84 @@
+"""Server and client on one machine, in two processes that share nothing but a TLS connection.
+
+Run as a module, this is the server. It reports one line of JSON, and lives until its standard
+input closes, which the operating system does however the parent ends.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reticent.errors import InputError, PeerError
+from reticent.net.invitation import Invitation
+
+if TYPE_CHECKING:
+    from reticent.secure.client import RemoteModel
+
+_SECONDS_TO_END = 5
+
+
+@contextmanager
+def connect_local(model: str | Path) -> Iterator["RemoteModel"]:
+    """Serves `model` from a child process with throwaway keys, and connects to it."""
+    # -P keeps files in the working folder from being imported. In its own session, the child
+    # is spared the terminal's Ctrl-C and ends the usual way.
+    command = [sys.executable, "-P", "-m", __name__, str(model)]
+    pipe = subprocess.PIPE
+    server = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    try:
+        from reticent.secure.client import RemoteModel  # Slow, so done while the server loads.
+
+        with RemoteModel(_await_invitation(server)) as remote:
+            yield remote
+    finally:
+        try:
+            server.communicate(timeout=_SECONDS_TO_END)
+        except subprocess.TimeoutExpired:
+            server.kill()
+            server.communicate()
+
+
+def _await_invitation(server: subprocess.Popen[bytes]) -> Invitation:
+    assert server.stdout
+    line = server.stdout.readline()
+    if not line:
+        raise PeerError("The local server ended while loading the model. It may lack memory.")
+    report = json.loads(line)
+    if "error" in report:
+        raise InputError(report["error"])
+    return Invitation.read(report["invitation"])
+
+
+def _serve(model: str, state: Path) -> None:
+    from reticent.net.endpoint import Listen
+    from reticent.secure.server import DEFAULT_INVITATION, open_server
+
+    try:
+        with redirect_stdout(sys.stderr):
+            service = open_server(model, state, Listen(), max_clients=1)
+    except (InputError, OSError) as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+        return
+    invitation = service.endpoint.access.file(DEFAULT_INVITATION)
+    print(json.dumps({"invitation": str(invitation)}), flush=True)
+    service.run()
+
+
+def _end_with_parent(state: str) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(state, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="reticent-") as folder:
+        threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+        _serve(sys.argv[1], Path(folder))
