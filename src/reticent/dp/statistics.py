@@ -1,0 +1,59 @@
+"""Counts and sums of private rows, which together make one Gaussian release.
+
+A query with a share w of the release has its noise multiplier divided by √w. Shares that add up to
+at most 1 compose to the release even when chosen adaptively (Smith and Thakurta, 2022). Values that
+are not known in advance are selected by Gaussian thresholding (Wilkins et al., 2022): the chance
+that one held by a single row shows is the release's `failure`.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from reticent.dp.accounting import Release
+from reticent.dp.randomness import fresh_key, gaussians
+from reticent.dp.workloads import Array
+
+_DIGITS = 2  # The last bits of a floating-point sum can betray what the noise was added to.
+
+
+class Statistics:
+    def __init__(self, release: Release) -> None:
+        self._release = release
+        self._key = fresh_key()
+        self._queries = 0
+        self._left = 1.0
+
+    def deviation(self, share: float) -> float:
+        return self._release.noise_multiplier / share**0.5
+
+    def histogram(
+        self, values: Iterable[Hashable], share: float, known: Sequence[Hashable] = ()
+    ) -> dict[Hashable, float]:
+        """Noisy counts of each `known` value and each frequent one. A row has one value or None."""
+        counts = Counter(values)
+        del counts[None]
+        others = list(counts.keys() - set(known))
+        every = [*known, *others]
+        noisy = np.array([counts[value] for value in every]) + self._noise(len(every), share)
+        threshold = 1 - self.deviation(share) * ndtri(self._release.failure * share)
+        shown = [i for i, count in enumerate(noisy) if i < len(known) or count > threshold]
+        # By noisy count, since any other order could tell of the rows.
+        return {
+            every[i]: round(float(noisy[i]), _DIGITS)
+            for i in sorted(shown, key=lambda i: -noisy[i])
+        }
+
+    def total(self, values: Array, bound: float, share: float) -> float:
+        """The noisy sum of one value a row, each cut to ±bound. NaN counts as zero."""
+        noisy = np.nansum((values / bound).clip(-1, 1)) + self._noise(1, share)[0]
+        return bound * round(float(noisy), _DIGITS)
+
+    def _noise(self, size: int, share: float) -> Array:
+        if not 0 < share <= self._left + 1e-12:
+            raise RuntimeError("the queries exceed the release that was accounted for them")
+        self._left -= share
+        self._queries += 1
+        return self.deviation(share) * gaussians(self._key, self._queries, size)
