@@ -19,9 +19,11 @@ from reticent.errors import InputError
 NO_CLASS = -1  # A row with this target counts as zero.
 
 _EPOCHS = 20
-_STEPS_AN_EPOCH = 16
-_MAX_BATCH_SIZE = 4096
-_RATES = {"sgd": 0.3, "adam": 0.01}
+_STEPS_AN_EPOCH = 8
+_MIN_BATCH_SIZE, _MAX_BATCH_SIZE = 8, 4096
+_MOMENTUM = 0.9
+_COOLDOWN = 0.5
+_ADAM_RATE = 0.02
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Recipe:
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        if self.optimizer not in (None, *_RATES):
+        if self.optimizer not in (None, "sgd", "adam"):
             raise InputError(f"There is no optimizer {self.optimizer!r}. Use sgd or adam.")
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"The learning rate must be a positive number, not {self.lr}.")
@@ -66,8 +68,8 @@ def table_trainer(
         torch.tensor(features, dtype=torch.float32),
         torch.tensor(targets, dtype=torch.int64 if classify else torch.float32),
     )
-    optimizer = _optimizer(model.to(recipe.device), recipe)
-    batch_size = min(_MAX_BATCH_SIZE, math.ceil(rows / _STEPS_AN_EPOCH))
+    optimizer = _optimizer(model.to(recipe.device), recipe, _sgd_rate(rows, epsilon, classify))
+    batch_size = min(max(math.ceil(rows / _STEPS_AN_EPOCH), _MIN_BATCH_SIZE), _MAX_BATCH_SIZE)
     trainer = Trainer(
         model,
         optimizer,
@@ -82,7 +84,7 @@ def table_trainer(
         sampling=recipe.sampling,
         spent=spent,
     )
-    cooldown = 0.5 if recipe.cooldown is None else recipe.cooldown
+    cooldown = _COOLDOWN if recipe.cooldown is None else recipe.cooldown
     rates = optimizer.defaults["lr"] * Workload(len(trainer), cooldown=cooldown).rates()
 
     def set_rate(*_: object) -> None:
@@ -92,13 +94,18 @@ def table_trainer(
     return trainer
 
 
-def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    name = recipe.optimizer or "sgd"
-    rate = recipe.lr or _RATES[name]
-    momentum = 0.9 if recipe.momentum is None else recipe.momentum
-    if name == "adam":
-        return torch.optim.Adam(model.parameters(), rate, betas=(momentum, 0.999))
-    return torch.optim.SGD(model.parameters(), rate, momentum)
+def _sgd_rate(rows: int, epsilon: float, classify: bool) -> float:
+    if epsilon == math.inf:
+        return 0.1 if classify else 0.03  # Nothing clips the gradient of a squared error.
+    # The noise falls with rows · ε, and the less there is, the farther it pays to go.
+    return min(0.003 * math.sqrt(rows * max(0.0, epsilon)), 0.5)
+
+
+def _optimizer(model: nn.Module, recipe: Recipe, sgd_rate: float) -> torch.optim.Optimizer:
+    momentum = _MOMENTUM if recipe.momentum is None else recipe.momentum
+    if recipe.optimizer == "adam":
+        return torch.optim.Adam(model.parameters(), recipe.lr or _ADAM_RATE, (momentum, 0.999))
+    return torch.optim.SGD(model.parameters(), recipe.lr or sgd_rate, momentum)
 
 
 def _cross_entropy(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
