@@ -1,2 +1,142 @@
-def demo() -> None:
+"""`reticent demo`: private training, co-training and an encrypted query, told in plain words."""
+
+import shlex
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.filesize import decimal
+from rich.table import Table
+
+from reticent.cli.answers import query_object
+from reticent.cli.common import Debug, Force, Json, command, console, progress
+from reticent.cli.cotrain import print_sites
+from reticent.cli.train import train_object
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from reticent.cotrain.run import Run
+
+Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Keep the run folder here.")]
+
+_QUERIES = 10
+_SAMPLE = "digits.csv"
+_VIEWS = (
+    (
+        "Each site",
+        "its own images, the public pool, and each round's majority labels",
+        "another site's images, model or own votes",
+    ),
+    (
+        "Coordinator",
+        "the pool, and each site's number of images, guarantee and votes",
+        "any site's images, weights or gradients",
+    ),
+    (
+        "Server",
+        "the student's weights, and how many images the client asked about",
+        "the client's images, or the answers",
+    ),
+    (
+        "Client",
+        "its images, the answers with a score for each digit, and the student's input "
+        "encoding, layer sizes and privacy card",
+        "the student's weights, beyond what answers imply",
+    ),
+)
+
+
+def demo(
+    out: Out = None, force: Force = False, as_json: Json = False, debug: Debug = False
+) -> None:
     """Run all three stages on bundled data, offline."""
+    with command(as_json, debug) as result, TemporaryDirectory(prefix="reticent-") as scratch:
+        from reticent.store.atomic import check_free
+
+        folder = out or Path(scratch) / "run"
+        check_free(folder, force)
+        _say("Reticent demo: reading handwritten digits without anyone showing theirs.")
+
+        from reticent.cli.demo_data import LABEL, SETTINGS, deal_digits
+        from reticent.cotrain.run import run_federation
+        from reticent.cotrain.run_folder import STUDENT, write_run
+        from reticent.data.writer import write_csv
+
+        digits = deal_digits()
+        started = time.perf_counter()
+        with progress("Training and voting") as advance:
+            run = run_federation(digits.tables, SETTINGS, advance)
+        seconds = time.perf_counter() - started
+        write_run(folder, run, force=force)
+        result["train"] = train_object(run.card, {"accuracy": run.result.local_accuracy}, seconds)
+        result["cotrain"] = run.summary()
+        _tell_training(run, len(digits.test))
+
+        asked = digits.test[:_QUERIES]
+        images = asked.drop(columns=LABEL)
+        result["query"] = _ask(folder / STUDENT, images)
+        _tell_query(result["query"], asked[LABEL].tolist())
+        _tell_views()
+        if out:
+            write_csv(out / _SAMPLE, images.to_dict("records"))
+            paths = str(out / STUDENT), "--input", str(out / _SAMPLE)
+            console().print(f"\nAsk again: reticent predict --encrypted {shlex.join(paths)}")
+
+
+def _ask(student: Path, images: "pd.DataFrame") -> dict[str, Any]:
+    from reticent.secure.local import connect_local
+
+    with connect_local(student) as remote:
+        return query_object(remote.predict(images), remote.usage)
+
+
+def _say(text: str) -> None:
+    console().print(text, soft_wrap=False)
+
+
+def _tell_training(run: "Run", test_rows: int) -> None:
+    summary = run.summary()
+    sites = run.card.earlier_stages
+    _say(
+        f"\n1. Train. {len(sites)} sites each hold {sites[0].details['rows']} private images, and "
+        "train with differential privacy: noise hides whether any one image was there "
+        f"(ε = {summary['epsilon']:.3g}, δ = {summary['delta']:g}, for all rounds together). "
+        f"Before any exchange, their models read {summary['local_accuracy']:.1%} of {test_rows} "
+        "unseen digits on average."
+    )
+    _say(
+        f"\n2. Co-train. In each of {summary['rounds']} rounds the sites vote on "
+        f"{run.result.terms.pool_rows} public, unlabelled images and learn from the majority, "
+        f"which brings them to {summary['accuracy']:.1%}. Only labels travel, "
+        f"{decimal(summary['bytes'])} in all. A student learns from the last vote alone and reads "
+        f"{summary['student_accuracy']:.1%}, at the same ε. For a person with an image at every "
+        f"site, ε would be {summary['composed_epsilon']:.3g}.\n"
+    )
+    print_sites(summary)
+
+
+def _tell_query(query: Mapping[str, Any], truth: list[int]) -> None:
+    _say(
+        "\n3. Serve. A server in a second process holds the student. A client sends it "
+        f"{len(truth)} encrypted images, and alone can read the answers "
+        f"({query['seconds']:.1f} s, {decimal(query['bytes'])}).\n"
+    )
+    _say("written   " + " ".join(map(str, truth)))
+    _say("answered  " + " ".join(answer["label"] for answer in query["results"]))
+
+
+def _tell_views() -> None:
+    table = Table("Party", "Could see", "Could not see", box=None, pad_edge=False, leading=1)
+    for view in _VIEWS:
+        table.add_row(*view)
+    console().print()
+    console().print(table, soft_wrap=False)
+    _say(
+        "\nThe pool is public and not protected. Server and client are trusted to follow the "
+        "protocol. Here the sites and the coordinator are simulated in one process. The noise is "
+        "fresh on every run, so the figures vary."
+    )

@@ -90,8 +90,8 @@ class Site:
             )
         if shared := count_shared_rows(rows, terms.pool):
             warnings.warn(
-                f"The pool also holds {shared} of the rows of {name}. Pool rows are public, and "
-                "votes on them tell the most: take private rows out of the pool.",
+                f"The pool matches {shared} of the rows of {name}. If they are the same records, "
+                "take them out of the pool: it is public, and votes on them tell the most.",
                 stacklevel=2,
             )
         learner = build_learner(self._estimator, rows, labels, terms, self._training)
