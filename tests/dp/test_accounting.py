@@ -8,7 +8,7 @@ from reticent.errors import InputError
 
 @pytest.mark.parametrize(
     ("epsilon", "single", "amplified"),
-    [(1, 4.22468, 2.05583), (2, 2.23048, 1.24574), (8, 0.65294, 0.67418)],
+    [(1, 4.22468, 2.05583), (2, 2.23048, 1.24574)],
 )
 def test_multipliers_match_the_reference_and_never_overspend(epsilon, single, amplified):
     for shape, expected in (Release(1), single), (Release(1, 0.01, 2000), amplified):

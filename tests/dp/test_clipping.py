@@ -273,8 +273,17 @@ def test_dropout_is_not_taken_for_mixing_and_differs_between_examples():
     model = nn.Sequential(nn.Dropout(0.5), nn.Linear(6, 1, bias=False))
     one_step(model)
     clipper = Clipper(model, trained(model), lambda m, b: m(b[0])[:, 0], 100.0)
-    total = clipped_sum(clipper, TensorDataset(torch.ones(400, 6)))
+    state = torch.get_rng_state()
+    total, again = (clipped_sum(clipper, TensorDataset(torch.ones(400, 6))) for _ in range(2))
     assert ((total > 250) & (total < 550)).all()
+    assert torch.equal(state, torch.get_rng_state())
+    assert not torch.equal(total, again)
+
+
+def test_a_loss_may_squeeze_its_batch_of_one():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(18, 1))
+    one_step(model, lambda model, batch: model(batch[0]).squeeze().square())
+    assert model[1].weight.grad.any()
 
 
 @pytest.mark.parametrize(
@@ -298,6 +307,7 @@ def test_batch_statistics_are_refused_by_name(layer):
         one_step(nn.Sequential(dense(), layer))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize(
     "remember",
     [

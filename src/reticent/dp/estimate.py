@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from reticent.data.cells import Cells
 from reticent.data.draft import MAX_CATEGORIES
@@ -140,9 +141,10 @@ class _Estimator:
             return column.replace(scale=scale, center=0.0, spread=column.spread or 1.0)
         middles = (edges[bins] + edges[bins + 1]) / 2
         heavy_tail = low >= -_MAGNITUDES[0] and middles @ list(counts.values()) < count * high / 12
+        values = values[np.isin(_bins(values, column.type), bins)]
         if heavy_tail and not self.schema.is_label(self.name):
             column = column.replace(scale="log")
-        values = on_scale(values[np.isin(_bins(values, column.type), bins)], column)
+        values = on_scale(values, column)
         low, high = on_scale(np.array([low, high]), column)
 
         middle, reach = (low + high) / 2, (high - low) / 2
@@ -156,6 +158,6 @@ class _Estimator:
         return column.replace(center=center, spread=column.spread or spread)
 
 
-def _bins(values: Array, kind: str) -> np.typing.NDArray[np.intp]:
+def _bins(values: Array, kind: str) -> NDArray[np.intp]:
     """Each value's bin (low, high], the outer ones open; −1 for NaN."""
     return np.where(np.isnan(values), -1, np.searchsorted(_EDGES[kind][1:-1], values))

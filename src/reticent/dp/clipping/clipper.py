@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from reticent.dp.batches import Loader, Stack
 from reticent.dp.clipping.gradients import Explicit, PerExample, add_clipped, widen
-from reticent.dp.clipping.guards import forgetful, refuse_batch_statistics, unchanged
+from reticent.dp.clipping.guards import forgetful, refuse_batch_statistics, unchanged, unseeded
 from reticent.dp.clipping.vectorized import vectorized_gradients
 from reticent.dp.sampling import Indices
 from reticent.errors import InputError
@@ -25,7 +25,8 @@ EXPLICIT_VALUES = 1 << 26  # Per-example gradient values held at once.
 
 def example_losses(loss: Loss, model: nn.Module, batch: Any, size: int) -> Tensor:
     losses = loss(model, batch)
-    if not isinstance(losses, Tensor) or losses.shape[:1] != (size,) or losses.numel() != size:
+    # A batch of one may come back as a scalar, after a squeeze().
+    if not isinstance(losses, Tensor) or losses.numel() != size:
         raise InputError(
             "The loss must give one value per example, not a batch mean or a sum: a tensor of "
             "shape [batch size]. Pass reduction='none', and reduce over any other dimension."
@@ -45,7 +46,7 @@ class Clipper:
     def clipped_sum(self, stacks: Sequence[Stack]) -> list[Tensor]:
         """One tensor a parameter, in single precision or better."""
         totals = [widen(torch.zeros_like(parameter)) for parameter in self._parameters]
-        with unchanged(self._model):
+        with unchanged(self._model), unseeded(totals[0].device):
             for stack in stacks:
                 start = 0
                 while start < stack.size:
@@ -60,7 +61,7 @@ class Clipper:
         Privacy does not rest on this check, which cannot see through a random loss.
         """
         examples = map(loader.together, indices.reshape(-1, 1))
-        with torch.no_grad(), unchanged(self._model), forgetful(self._model):
+        with unchanged(self._model), forgetful(self._model):
             self._model.eval()
             first, again = (self._losses(loader.together(indices), len(indices)) for _ in range(2))
             alone = torch.cat([self._losses(example) for example in examples])

@@ -1,5 +1,6 @@
-"""Refuses models that would learn from the rows by any other way than their clipped gradients."""
+"""Closes the ways, other than its clipped gradient, by which an example could reach the model."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -57,6 +58,14 @@ def forgetful(model: nn.Module) -> Iterator[None]:
         for attributes, entries in saved:
             attributes.clear()
             attributes.update(entries)
+
+
+@contextmanager
+def unseeded(device: torch.device) -> Iterator[None]:
+    """Fresh randomness for dropout: from a known stream, one example would shift others' masks."""
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.manual_seed(secrets.randbits(64))
+        yield
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:

@@ -71,7 +71,7 @@ def _iterate(columns: Array, gram: Array, logs: Blocks) -> _Iterate:
     lower_bound = singular.sum() ** 2 / sum(u[:, 0, 0].sum() for u in multipliers)
 
     # The Lagrangian is least at X = U^-½ (U^½ AᵀA U^½)^½ U^-½ = factor @ factor.T.
-    factor = _times([np.linalg.inv(root) for root in roots], vectors * np.sqrt(singular))
+    factor = _times([_spectral(root, np.reciprocal) for root in roots], vectors * np.sqrt(singular))
     repairs, next_logs = [], []
     for u, rows in zip(multipliers, _split(factor, multipliers), strict=True):
         x = rows @ rows.mT

@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+from reticent.data.schema import Column, Schema, load_schema
+from reticent.dp import statistics as statistics_module
+from reticent.dp.accounting import Release, composed_epsilon
+from reticent.dp.estimate import estimate_schema
+from reticent.dp.statistics import Statistics
+from reticent.errors import InputError
+
+ROWS = 8000
+
+
+@pytest.fixture(autouse=True)
+def one_key(monkeypatch):
+    monkeypatch.setattr(statistics_module, "fresh_key", lambda: bytes(16))
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng = np.random.default_rng(0)
+    columns = {
+        "temperature": rng.normal(37, 3, ROWS).round(1),
+        "balance": rng.normal(-2e6, 1e6, ROWS).round(-4),
+        "income": rng.lognormal(8, 1.5, ROWS).round(-1),
+        "born": [f"{year}-06-01" for year in rng.integers(1950, 2000, ROWS)],
+        "children": rng.choice(["0", "1", "2", "3 or more"], ROWS),
+        "town": rng.choice(["Oslo", "oslo", "Bergen", "?"], ROWS, p=[0.5, 0.2, 0.2, 0.1]),
+        "label": rng.choice(["Well", "Ill"], ROWS),
+    }
+    return pd.DataFrame(columns).astype("str")
+
+
+def test_types_categories_and_scales_are_found(people):
+    schema, release = estimate_schema(Schema(), people, 2, 1e-5)
+    found = schema.columns
+    assert found["label"].categories == ("Ill", "Well")
+    assert found["town"].categories == ("Bergen", "Oslo")
+    assert found["children"].categories == ("0", "1", "2", "3 or more")
+    assert (found["born"].type, found["income"].scale) == ("date", "log")
+    truth = {"temperature": (37, 3), "balance": (-2e6, 1e6), "income": (8, 1.5), "born": (1975, 15)}
+    for name, (center, spread) in truth.items():
+        assert found[name].center == pytest.approx(center, abs=spread / 2)
+        assert found[name].spread == pytest.approx(spread, rel=0.5)
+    assert composed_epsilon([release], 5e-6) == pytest.approx(0.8, rel=1e-4)
+
+
+def test_one_odd_row_leaves_no_trace(people):
+    odd = people.copy()
+    odd.iloc[0] = ["a secret", "1e300", "-1e12", "1066-10-14", "17", "Atlantis", "Rare disease"]
+    usual, found = (estimate_schema(Schema(), rows, 2, 1e-5)[0].columns for rows in (people, odd))
+    assert list(found) == list(usual)
+    for name, column in found.items():
+        assert (column.type, column.categories) == (usual[name].type, usual[name].categories)
+        if column.spread:
+            assert column.center == pytest.approx(usual[name].center, abs=column.spread / 50)
+
+
+def test_the_order_of_the_rows_does_not_show(people):
+    forward, backward = (estimate_schema(Schema(), x, 2, 1e-5)[0] for x in (people, people[::-1]))
+    assert forward.columns["label"] == backward.columns["label"]
+    assert forward.columns["children"] == backward.columns["children"]
+
+
+def test_identifiers_are_ignored_and_stated_columns_kept(people):
+    stated = Column(categories=("Tromsø", "Oslo"))
+    rows = people.assign(name=[f"person {i}" for i in range(ROWS)])
+    with pytest.warns(UserWarning, match="ignored.*: name"):
+        schema, _ = estimate_schema(Schema(columns={"town": stated}), rows, 2, 1e-5)
+    assert (schema.ignore, schema.columns["town"]) == (("name",), stated)
+
+
+def test_too_few_rows_are_refused_with_the_remedy(people):
+    with pytest.raises(InputError, match="--classes"):
+        estimate_schema(Schema(), people[:20], 1, 1e-5)
+    with pytest.raises(InputError, match="--schema"):
+        estimate_schema(load_schema(None, classes="Ill,Well"), people[:20], 1, 1e-5)
+
+
+def test_the_noise_really_added_amounts_to_no_more_than_the_release(people, monkeypatch):
+
+    deviations, draw = [], Statistics._noise
+
+    def record(self, size, share):
+        noise = draw(self, size, share)
+        deviations.append(noise[0])
+        return noise
+
+    monkeypatch.setattr(statistics_module, "gaussians", lambda key, row, size: np.ones(size))
+    monkeypatch.setattr(Statistics, "_noise", record)
+    _, release = estimate_schema(Schema(), people, 2, 1e-5)
+    combined = np.sum(np.array(deviations) ** -2.0) ** -0.5
+    assert release.noise_multiplier <= combined < 1.1 * release.noise_multiplier
+
+
+def test_queries_have_the_noise_and_threshold_of_their_share():
+    statistics = Statistics(Release(3.0, failure=0.04))
+    singles = 100_000
+    counts = statistics.histogram(range(singles), 0.25, known=range(-5000, 0))
+    empty = [count for value, count in counts.items() if value < 0]
+    assert np.std(empty) == pytest.approx(6, rel=0.05)
+    assert (len(counts) - len(empty)) / singles == pytest.approx(0.04 * 0.25, rel=0.1)
+    assert min(n for value, n in counts.items() if value >= 0) >= 0.99 + 6 * norm.isf(0.01)
+
+    values = np.array([1e9, np.nan, -1.0] * 10_000)
+    totals = [statistics.total(values, 2.0, 0.75 / 300) for _ in range(300)]
+    assert np.mean(totals) == pytest.approx(10_000, abs=30)
+    assert np.std(totals) == pytest.approx(2 * 3 * 20, rel=0.15)
+    with pytest.raises(RuntimeError, match="exceed"):
+        statistics.total(values, 2.0, 0.01)
