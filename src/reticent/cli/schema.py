@@ -1,12 +1,11 @@
 """`reticent schema`: a first draft of a schema, from a file."""
 
-import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reticent.cli.common import Debug, Force, Json, command, print_facts
+from reticent.cli.common import Debug, Force, Json, command, console, print_facts
 from reticent.cli.options import Label
 
 
@@ -26,7 +25,7 @@ def schema(
         check_free(out, force)
         draft, rows = draft_schema(file, label)
         write_file(out, to_toml(draft), force=force)
-        warnings.warn(WARNING, stacklevel=1)
+        console(stderr=True).print(f"warning: {WARNING}")
         result.update(out=str(out), rows=rows, label=draft.label, inputs=len(draft.inputs()))
         print_facts(result)
         result["schema"] = draft.to_json()

@@ -157,26 +157,29 @@ class Cells:
         if self._decimal is not None:
             number = parse_number(text, self._decimal)
             return np.nan if number is None else number
-        if not self._proven_marks and (number := parse_number(text, ".")) is not None:
+        if not self._marks_used and (number := parse_number(text, ".")) is not None:
             return number
         readings = number_readings(text)
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), np.nan)
         # 1.234 or 1,234. The mark is taken as decimal where the format makes that likely, and
         # another row that contradicts it refuses the table.
-        mark = "." if "." in text else ","
-        if (mark == "," and not self._semicolons) or self._proven_marks - {mark, "unknown"}:
+        mark = "." if "." in name_key(text) else ","
+        if (mark == "," and not self._semicolons) or len(self._marks_used) > 1:
             self._refuse_ambiguous(text, 'decimal = "." or decimal = ","')
         return readings[mark]
 
     @cached_property
-    def _proven_marks(self) -> set[str]:
-        """The decimal marks that cells show the column to use; empty if it has no comma."""
+    def _marks_used(self) -> set[str]:
+        """The marks that the column's numbers may use as decimal; empty if it has no comma."""
         texts = [text for text in self._distinct[1] if text is not None]
-        if not any("," in text for text in texts):
+        if "," not in name_key(" ".join(texts)):
             return set()
-        readings = (number_readings(text) for text in texts)
-        return {next(iter(marks)) if len(marks) == 1 else "unknown" for marks in readings}
+        marks = set()
+        for text in texts:
+            possible = set(number_readings(text))
+            marks |= possible if len(possible) < 2 else possible & set(name_key(text))
+        return marks
 
     def _date(self, text: str) -> float:
         readings = date_readings(text, self._column.format)

@@ -49,7 +49,9 @@ def read_parquet(path: Path, schema: Schema) -> pd.DataFrame:
         about = file.metadata
         check_limit(path, about.num_rows, MAX_ROWS, "rows")
         check_limit(path, about.num_columns, MAX_COLUMNS, "columns")
-        size = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        # A repeated value takes next to no room in the file, but a cell's worth in memory.
+        stored = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        size = max(stored, 8 * about.num_rows * about.num_columns)
         check_limit(path, size, MAX_BYTES, "bytes when unpacked")
         table = file.read()
         names = [name for name in table.column_names if not name.startswith("__index_level_")]

@@ -71,7 +71,7 @@ def _read_text(path: Path) -> str:
     # A byte-order mark decides; without one, UTF-8 if the bytes are valid as such.
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
-        raise InputError(f"{path} is not a text table. Save it as CSV, xlsx or Parquet.")
+        raise InputError(f"{path} holds bytes that are not text. Save it as UTF-8 CSV or xlsx.")
     return text
 
 

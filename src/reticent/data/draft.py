@@ -10,39 +10,52 @@ import pandas as pd
 from reticent.data.cells import Cells
 from reticent.data.encoding import on_scale
 from reticent.data.schema import Column, Schema
+from reticent.errors import InputError
 
+FEW_VALUES = 20
 MAX_CATEGORIES = 200
 
 
-def fill_schema(schema: Schema, public_rows: pd.DataFrame) -> Schema:
-    """Fills every gap from the rows. Columns that are empty or hold free text are ignored."""
+def fill_schema(schema: Schema, public_rows: pd.DataFrame, *, lenient: bool = False) -> Schema:
+    """Fills every gap from the rows. Columns that are empty or hold free text are ignored.
+
+    With `lenient`, a column with a bad cell gets its type only, and a warning.
+    """
     columns, unusable = {}, []
     for name, known in schema.gaps(public_rows).items():
         cells = Cells(public_rows, name, schema)
-        if (cells.kinds() == "missing").all():
-            reason = "empty"
-        else:
-            typed = known.replace(type=known.type or _likeliest_type(cells))
-            if typed.type != "text":
-                cells = Cells(public_rows, name, schema.with_columns({name: typed}))
-                columns[name] = _describe(cells, typed, schema.is_label(name))
-                continue
-            reason = "free text or an identifier"
-        if not schema.is_label(name):
-            unusable.append(name)
-            warnings.warn(f"Column {name!r} is ignored: it is {reason}.", stacklevel=2)
+        empty = (cells.kinds() == "missing").all()
+        column = known if empty or known.type else known.replace(type=_likeliest_type(name, cells))
+        if empty or column.type == "text":
+            if not schema.is_label(name):
+                unusable.append(name)
+                reason = "empty" if empty else "free text or an identifier"
+                warnings.warn(f"Column {name!r} is ignored: it is {reason}.", stacklevel=2)
+            continue
+        cells = Cells(public_rows, name, schema.replace(names=(), columns={name: column}))
+        try:
+            column = _describe(cells, column, schema.is_label(name))
+        except InputError as error:
+            if not lenient:
+                raise
+            warnings.warn(str(error), stacklevel=2)
+        columns[name] = column
     return schema.with_columns(columns).replace(ignore=(*schema.ignore, *unusable))
 
 
-def _likeliest_type(cells: Cells) -> str:
+def _likeliest_type(name: str, cells: Cells) -> str:
     kinds = Counter(cells.kinds().tolist())
     del kinds["missing"]
     kind, count = kinds.most_common(1)[0]
-    # A few stray words among numbers are mistakes to report, not reasons for a thousand categories.
-    if kind != "category" and count >= 0.9 * kinds.total():
+    if kind != "category" and count == kinds.total():
         return kind
     distinct = len(set(cells.keys()) - {None})
-    return "text" if distinct > max(20, kinds.total() / 2) else "category"
+    if kind != "category":
+        # Stray words among many numbers are mistakes, refused later. Among few, they are 1, 2, 3+.
+        if distinct > FEW_VALUES:
+            return kind
+        warnings.warn(f"Column {name!r} is read as categories: not all are {kind}s.", stacklevel=3)
+    return "text" if distinct > max(FEW_VALUES, kinds.total() / 2) else "category"
 
 
 def _describe(cells: Cells, column: Column, is_label: bool) -> Column:
@@ -54,7 +67,8 @@ def _describe(cells: Cells, column: Column, is_label: bool) -> Column:
     cells.refuse(abs(values) > 1e99, "is too large. Correct it, or give the column a range")
     values = values[~np.isnan(values)]
     low, high = values.min(), values.max()
-    heavy_tail = not is_label and low >= 0 and values.mean() - low < (high - low) / 20
+    # Amounts that span magnitudes. One that is mostly zero is learnt better on a linear scale.
+    heavy_tail = not is_label and low >= 0 and 0 < np.median(values) < high / 50
     column = column.replace(range=(low, high), scale="log" if heavy_tail else column.scale)
     scaled = on_scale(values, column)
     return column.replace(

@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ def is_image(cell: object) -> bool:
     return isinstance(cell, bytes | Path) or (isinstance(cell, np.ndarray) and cell.ndim in (2, 3))
 
 
-def decode(cell: object, bounds: tuple[float, float] | None) -> NDArray[np.float32]:
+def decode(cell: Any, bounds: tuple[float, float] | None) -> NDArray[np.float32]:
     """A cell's image as (channels, height, width) in [0, 1], with one or three channels."""
     if not is_image(cell):
         raise InputError("the cell holds no image. Remove the row or supply one.")
@@ -44,8 +45,8 @@ def fit(pixels: NDArray[np.float32], shape: tuple[int, int, int]) -> NDArray[np.
     if len(pixels) > channels:
         pixels = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), pixels, 1)
     if pixels.shape[1:] != (height, width):
-        planes = (Image.fromarray(plane) for plane in pixels)
-        pixels = np.stack([p.resize((width, height), Image.Resampling.BILINEAR) for p in planes])
+        size, method = (width, height), Image.Resampling.BILINEAR
+        pixels = np.array([Image.fromarray(plane).resize(size, method) for plane in pixels])
     return np.broadcast_to(pixels, shape)
 
 

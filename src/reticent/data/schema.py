@@ -94,7 +94,9 @@ class Schema(Document):
 
     def column(self, name: str) -> Column:
         """What is known of a column, which may be nothing. A label is a class unless stated."""
-        column = self.columns.get(name) or self.columns.get(self._spelling(name), Column())
+        key = name_key(name)
+        respelt = (spec for known, spec in self.columns.items() if name_key(known) == key)
+        column = self.columns.get(name) or next(respelt, Column())
         if column.type is None and self.is_label(name):
             return column.replace(type="category")
         return column
@@ -114,12 +116,9 @@ class Schema(Document):
         return gaps
 
     def with_columns(self, columns: Mapping[str, Column]) -> Self:
-        described = {self._spelling(name): column for name, column in columns.items()}
+        own = {name_key(name): name for name in self.columns}
+        described = {own.get(name_key(name), name): column for name, column in columns.items()}
         return self.replace(columns=self.columns | described)
-
-    def _spelling(self, name: str) -> str:
-        key = name_key(name)
-        return next((known for known in self.columns if name_key(known) == key), name)
 
 
 def load_schema(

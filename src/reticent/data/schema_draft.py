@@ -8,7 +8,7 @@ import pandas as pd
 import tomli_w
 
 from reticent.data.cells import Cells
-from reticent.data.draft import MAX_CATEGORIES, fill_schema
+from reticent.data.draft import FEW_VALUES, MAX_CATEGORIES, fill_schema
 from reticent.data.layout import NoHeaderError
 from reticent.data.reader import read_table
 from reticent.data.schema import Column, Schema
@@ -21,11 +21,10 @@ WARNING = (
     "without looking at the rows, and delete the rest."
 )
 _LIKELY_LABELS = ("label", "class", "target", "y")
-_MOST_NUMERIC_CLASSES = 20
 
 
 def draft_schema(file: str, label: str | None) -> tuple[Schema, int]:
-    """A complete schema of the file, with round ranges, and the number of its rows."""
+    """A schema of the file, with round ranges, and the number of its rows."""
     schema = Schema() if label is None else Schema(label=label)
     try:
         frame = read_table(file, schema)
@@ -39,7 +38,7 @@ def draft_schema(file: str, label: str | None) -> tuple[Schema, int]:
         warnings.warn(f"{label!r} is taken as the label; --label sets it.", stacklevel=2)
     if label is not None and _label_type(frame, label) == "number":
         schema = schema.with_columns({label: Column(type="number")})
-    schema = fill_schema(schema, frame)
+    schema = fill_schema(schema, frame, lenient=True)
     rounded = {
         name: column.replace(range=_round_outward(*column.range), center=None, spread=None)
         for name, column in schema.columns.items()
@@ -65,7 +64,7 @@ def _label_type(frame: pd.DataFrame, name: str) -> str | None:
     """How the column could serve as a label, if at all."""
     cells = Cells(frame, name, Schema())
     distinct = len(set(cells.keys()) - {None})
-    if distinct > _MOST_NUMERIC_CLASSES and set(cells.kinds()) <= {"number", "missing"}:
+    if distinct > FEW_VALUES and set(cells.kinds()) <= {"number", "missing"}:
         return "number"
     return "category" if 0 < distinct <= MAX_CATEGORIES else None
 

@@ -1,12 +1,14 @@
 """What one cell's text means. Every function here sees a single cell and no other."""
 
 import re
+import unicodedata
 from datetime import datetime
 
 from dateutil import parser
 
 # Group marks and currency signs that mean the same in every locale.
 _DECORATION = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))|\s*[$€£¥]\s*|^\"|\"$")
+_LEDGER_NEGATIVE = re.compile(r"^(?:\((.+)\)|(.+)-)$")  # (5) and 5-
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -20,7 +22,7 @@ _YEAR_LAST = re.compile(
 
 def name_key(name: object) -> str:
     """The form in which column names are compared: without letter case or spare spaces."""
-    return " ".join(str(name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def category_key(text: str) -> str:
@@ -36,7 +38,8 @@ def parse_number(text: str, decimal: str) -> float | None:
     """The number that `text` spells if `decimal` is the decimal mark, or None."""
     if decimal == "." and (number := _plain_number(text)) is not None:
         return number
-    text = _DECORATION.sub("", text).replace("−", "-")
+    text = _DECORATION.sub("", name_key(text)).replace("−", "-")
+    text = _LEDGER_NEGATIVE.sub(r"-\1\2", text)
     divisor = 100 if text.endswith("%") else 1
     text = text.removesuffix("%")
     group = "," if decimal == "." else "."

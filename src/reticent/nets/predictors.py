@@ -14,8 +14,6 @@ from reticent.errors import InputError
 from reticent.store.folder import read_card, read_config, resolve
 from reticent.store.prediction import Prediction, predictions
 
-Inputs = pd.DataFrame | Sequence[str] | Sequence[tuple[str, str]]
-
 
 @dataclass(frozen=True)
 class Predictor:
@@ -30,7 +28,9 @@ class Predictor:
     def takes_text(self) -> bool:
         return self.schema is None
 
-    def predict(self, inputs: Inputs) -> list[Prediction]:
+    def predict(
+        self, inputs: pd.DataFrame | Sequence[str] | Sequence[tuple[str, str]]
+    ) -> list[Prediction]:
         """One prediction for each row of a data frame, or for each text or pair in a list."""
         return predictions(self._logits(inputs), self.classes)
 
