@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from reticent.data.schema import Schema
-    from reticent.dp.tables import TrainedTable
+    from reticent.store.card import PrivacyCard
 
 
 def train(
@@ -81,15 +81,14 @@ def train(
             scores = {} if test_rows is None else trained.scores(test_rows)
         except InputError as error:
             raise InputError(f"{error} The model is saved in {out}, without a score.") from error
-        result.update(train_object(trained, scores, time.perf_counter() - start))
+        result.update(train_object(trained.card, scores, time.perf_counter() - start))
         print_facts({"model": out, **_facts(result), "time": f"{result['seconds']:.1f} s"})
 
 
 def train_object(
-    trained: "TrainedTable", scores: Mapping[str, float | None], seconds: float
+    card: "PrivacyCard", scores: Mapping[str, float | None], seconds: float
 ) -> dict[str, Any]:
     """The command's JSON object."""
-    card = trained.card
     return {
         "epsilon": card.epsilon,
         "delta": card.delta,
