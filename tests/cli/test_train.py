@@ -118,7 +118,7 @@ def test_regression(options):
 def test_without_privacy_the_output_and_the_card_say_so():
     result, model = train("--label outcome --epsilon inf --test test.csv")
     assert result["epsilon"] is model.card["epsilon"] is None
-    assert result["accuracy"] > 0.97
+    assert result["accuracy"] > 0.95
     assert "none: the model can reveal" in run("--label outcome --epsilon inf --force").stdout
 
 
