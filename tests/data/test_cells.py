@@ -82,6 +82,10 @@ def test_categories_match_across_spellings():
     assert list(column.positions([">50K", "1", "true"])) == [0, 0, 1, 1, 2, 2, 3, 3, 3]
 
 
+def test_full_width_letters_are_the_same_category():
+    assert list(cells(["ｆｉｎｅ"]).keys()) == ["fine"]
+
+
 def test_a_listed_category_is_not_missing():
     schema = Schema(columns={"v": Column(categories=["NA", "ZA"])})
     assert list(cells(["NA", "?"], schema).keys()) == ["na", None]

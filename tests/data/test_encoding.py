@@ -39,6 +39,7 @@ CELL = st.sampled_from(["2", "2.0", "2,5", "1.234", "1,234", "", "?", "-inf", "1
 NUMBER = st.one_of(CELL.filter(lambda cell: cell != "Oslo"), st.floats().map(repr))
 
 
+@pytest.mark.filterwarnings("ignore:.*most values")
 @settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(st.lists(st.tuples(NUMBER, NUMBER, CELL), min_size=2, max_size=4))
 def test_a_row_is_encoded_the_same_whatever_the_other_rows_hold(tmp_path_factory, rows):
@@ -55,6 +56,11 @@ def test_a_row_is_encoded_the_same_whatever_the_other_rows_hold(tmp_path_factory
     except InputError as error:
         together = str(error)
     assert "two ways" in together if isinstance(together, str) else (together == alone).all()
+
+
+def test_a_column_in_other_codes_is_pointed_out():
+    with pytest.warns(UserWarning, match="column 'city': most values are not among 'Oslo'"):
+        ENCODING.encode(pd.DataFrame({"city": ["OSL", "OSL", "Oslo"], "age": 1, "income": 1}))
 
 
 def test_labels_go_through_the_map_and_none_is_dropped():

@@ -33,6 +33,8 @@ def source_of(frame: pd.DataFrame) -> str:
 
 def find_column(frame: pd.DataFrame, name: str) -> pd.Series:
     """The column of that name, whatever its letter case and spacing."""
+    if name in frame.columns and frame.columns.is_unique:
+        return frame[name]
     key = name_key(name)
     matches = [column for column in frame.columns if name_key(column) == key]
     if len(matches) > 1:
@@ -55,7 +57,7 @@ class Cells:
 
     def __init__(self, frame: pd.DataFrame, name: str, schema: Schema) -> None:
         self._series = find_column(frame, name)
-        self._place = f"{source_of(frame)}, column {name!r}"
+        self.place = f"{source_of(frame)}, column {name!r}"
         self._column = schema.column(name)
         self._markers = {category_key(text) for text in (*schema.missing, *self._column.missing)}
         self._decimal: str | None = frame.attrs.get("decimal")
@@ -108,7 +110,7 @@ class Cells:
         try:
             return images.decode(self._series.array[row], self._column.range)
         except InputError as error:
-            raise InputError(f"{self._place}, row {self._series.index[row]}: {error}") from None
+            raise InputError(f"{self.place}, row {self._series.index[row]}: {error}") from None
 
     def refuse(self, faulty: NDArray[np.bool_], reason: str) -> None:
         """Raises an error that names the first faulty row, if there is one."""
@@ -116,9 +118,7 @@ class Cells:
             row = faulty.argmax()
             cell = self._series.iloc[row]
             text = "" if cell is None or cell is pd.NA or cell is np.nan else str(cell).strip()
-            raise InputError(
-                f"{self._place}, row {self._series.index[row]}: {text!r:.60} {reason}."
-            )
+            raise InputError(f"{self.place}, row {self._series.index[row]}: {text!r:.60} {reason}.")
 
     @cached_property
     def _is_image(self) -> NDArray[np.bool_]:

@@ -1,6 +1,7 @@
 """Rows into bounded features. A row's features depend on that row and the schema alone."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -139,6 +140,14 @@ def _width(column: Column) -> int:
 def _fill(block: NDArray[np.float32], cells: Cells, column: Column) -> None:
     if column.categories is not None:
         block[np.arange(len(block)), cells.positions(column.categories)] = 1
+        # A rare unlisted value is ordinary. A majority suggests other codes, such as M for Male.
+        unlisted = (block[:, -1] == 1) & pd.notna(cells.keys())
+        if column.categories and 2 * unlisted.sum() > len(block):
+            warnings.warn(
+                f"{cells.place}: most values are not among {listing(column.categories, 5)}, and "
+                "are read as missing.",
+                stacklevel=3,
+            )
     elif column.type == "image" and column.shape:
         center = 0.5 if column.center is None else column.center
         pixels = (cells.pixels(column.shape) - center) / max(column.spread or 0.5, 1e-9)
