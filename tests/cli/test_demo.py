@@ -22,9 +22,9 @@ def test_the_student_beats_five_private_sites(demo):
     train, cotrain = demo[0]["train"], demo[0]["cotrain"]
     assert train["epsilon"] == pytest.approx(2, abs=0.01)
     assert [site["epsilon"] for site in cotrain["sites"]] == [train["epsilon"]] * 5
-    # The noise is fresh, so both bounds lie over six standard deviations from the measured mean.
+    # The noise is fresh, but these margins measure 9 and 5 standard deviations.
     assert cotrain["student_accuracy"] > cotrain["local_accuracy"]
-    assert cotrain["student_accuracy"] > 0.7
+    assert cotrain["student_accuracy"] > cotrain["accuracy"] > 0.75
 
 
 def test_the_encrypted_answers_are_the_students(demo):

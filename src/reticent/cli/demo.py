@@ -29,7 +29,7 @@ _VIEWS = (
     (
         "Each site",
         "its own images, the public pool, and each round's majority labels",
-        "another site's images, model or own votes",
+        "another site's images, model or ballot",
     ),
     (
         "Coordinator",
@@ -105,12 +105,12 @@ def _tell_training(run: "Run", test_rows: int) -> None:
         f"\n1. Train. {len(sites)} sites each hold {sites[0].details['rows']} private images, and "
         "train with differential privacy: noise hides whether any one image was there "
         f"(ε = {summary['epsilon']:.3g}, δ = {summary['delta']:g}, for all rounds together). "
-        f"Before any exchange, their models read {summary['local_accuracy']:.1%} of {test_rows} "
-        "unseen digits on average."
+        "Halfway through, before any exchange, their models read "
+        f"{summary['local_accuracy']:.1%} of {test_rows} unseen digits on average."
     )
     _say(
         f"\n2. Co-train. In each of {summary['rounds']} rounds the sites vote on "
-        f"{run.result.terms.pool_rows} public, unlabelled images and learn from the majority, "
+        f"{run.result.terms.pool_rows} public, unlabelled images and train on with the majority, "
         f"which brings them to {summary['accuracy']:.1%}. Only labels travel, "
         f"{decimal(summary['bytes'])} in all. A student learns from the last vote alone and reads "
         f"{summary['student_accuracy']:.1%}, at the same ε. For a person with an image at every "

@@ -33,7 +33,7 @@ def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
     composed = composed_epsilon([release for claim in claims for release in claim.releases], delta)
     overlap = (
         "The epsilon is the largest of the sites', and holds only if no person is at two sites. "
-        f"For a person at all {len(sites)}, it is {composed:.3g} at the same delta."
+        f"For a person at all {len(sites)}, it is {composed:.4g} at the same delta."
     )
     replacements = [site.replacement_epsilon for site in sites]
     return PrivacyCard(

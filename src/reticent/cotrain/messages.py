@@ -22,7 +22,7 @@ def compact(labels: ArrayLike, classes: int) -> Labels:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """What all parties agree on before the first round. All of it is public."""
+    """What all parties agree on, all of it public. With no rounds, a learner trains alone."""
 
     pool: Rows
     classes: NDArray[Any]
