@@ -153,7 +153,7 @@ def _print_outcome(summary: Mapping[str, Any], pool_rows: int, out: Path) -> Non
     print_facts(
         {
             "Rounds": f"{summary['rounds']}; the last changed {last['changed']:,} labels",
-            "Pool": f"{last['labelled']:,} of {pool_rows:,} rows labelled, the rest tied",
+            "Pool": f"{last['labelled']:,} of {pool_rows:,} rows have a majority",
             "Labels exchanged": decimal(summary["bytes"]),
             "Privacy": privacy,
             "Run folder": out,
