@@ -1,12 +1,26 @@
-//! Reticent's hot loops: pure functions on buffers that do no I/O and release the GIL.
+//! Python bindings for the kernels. Each fills arrays that the caller owns, without the GIL.
 
 use pyo3::prelude::*;
 
-mod gaussian;
-mod prg;
+mod buffers;
+mod curve;
+mod lattice;
+mod transfer;
+
+/// The vector instructions in use.
+#[pyfunction]
+fn simd_level() -> String {
+    format!("{:?}", kernels::lanes::level()).to_lowercase()
+}
 
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::gaussian::fill_gaussian;
+    use crate::{
+        buffers::{fill_gaussian, fill_random, pack_bits, unpack_bits},
+        curve::{curve_add, curve_base, curve_multiply},
+        lattice::{Field, Ring, multiply_diagonals},
+        simd_level,
+        transfer::{expand_receiver, expand_sender, fill_pads, tree_corrections},
+    };
 }

@@ -1,0 +1,74 @@
+//! Random streams and bit packing.
+
+use kernels::bits;
+use kernels::prg::Words;
+use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
+use pyo3::prelude::*;
+
+pub type In<'py, T> = PyReadonlyArrayDyn<'py, T>;
+pub type Out<'py, T> = PyReadwriteArrayDyn<'py, T>;
+
+#[derive(FromPyObject)]
+pub enum Floats<'py> {
+    Single(Out<'py, f32>),
+    Double(Out<'py, f64>),
+}
+
+/// Runs `$body` with `$array` as whichever kind of unsigned array it is.
+macro_rules! with_unsigned {
+    ($array:ident as $access:ident => $body:expr) => {
+        with_unsigned!($array as $access => $body; u8, u16, u32, u64)
+    };
+    ($array:ident as $access:ident => $body:expr; $($word:ty),+) => {{
+        $(if let Ok(array) = $array.cast::<numpy::PyArrayDyn<$word>>() {
+            #[allow(unused_mut)]
+            let mut $array = numpy::PyArrayMethods::$access(array)?;
+            $body;
+            return Ok(());
+        })+
+        Err(pyo3::exceptions::PyTypeError::new_err("expected an array of unsigned integers"))
+    }};
+}
+pub(crate) use with_unsigned;
+
+/// Fills `out` with the first standard normal samples of the stream `(key, row, part)`.
+#[pyfunction]
+pub fn fill_gaussian(py: Python, key: [u8; 16], row: u32, part: u32, out: Floats) -> PyResult<()> {
+    let mut words = Words::new(key, (u64::from(row) << 32) | u64::from(part));
+    match out {
+        Floats::Single(mut out) => {
+            let out = out.as_slice_mut()?;
+            py.detach(|| out.fill_with(|| words.gaussian() as f32));
+        }
+        Floats::Double(mut out) => {
+            let out = out.as_slice_mut()?;
+            py.detach(|| out.fill_with(|| words.gaussian()));
+        }
+    }
+    Ok(())
+}
+
+#[pyfunction]
+pub fn fill_random(py: Python, key: [u8; 16], mut out: Out<u8>) -> PyResult<()> {
+    let out = out.as_slice_mut()?;
+    py.detach(|| Words::new(key, 0).fill(out));
+    Ok(())
+}
+
+#[pyfunction]
+pub fn pack_bits(values: &Bound<PyAny>, width: usize, mut out: Out<u8>) -> PyResult<()> {
+    let (py, out) = (values.py(), out.as_slice_mut()?);
+    with_unsigned!(values as try_readonly => {
+        let values = values.as_slice()?;
+        py.detach(|| bits::pack(values, width, out))
+    })
+}
+
+#[pyfunction]
+pub fn unpack_bits(bytes: In<u8>, width: usize, out: &Bound<PyAny>) -> PyResult<()> {
+    let (py, bytes) = (out.py(), bytes.as_slice()?);
+    with_unsigned!(out as try_readwrite => {
+        let out = out.as_slice_mut()?;
+        py.detach(|| bits::unpack(bytes, width, out))
+    })
+}
