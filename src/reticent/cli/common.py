@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
@@ -47,12 +48,17 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    console(stderr=True).print(f"warning: {message}")
+
+
 @contextmanager
 def command(as_json: bool, debug: bool) -> Iterator[dict[str, Any]]:
     """Runs a command's body, which prints for people and fills the yielded dict for `--json`."""
     result: dict[str, Any] = {}
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with redirect_stdout(sys.stderr if as_json else sys.stdout), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
             yield result
     except (InputError, OSError) as error:
         if debug:

@@ -63,11 +63,9 @@ def _in_floats(folder: Path, questions: Questions, pad_to: int | None) -> list["
 
 
 def _in_fixed_point(folder: Path, questions: Questions, pad_to: int | None) -> list["Prediction"]:
-    from reticent.secure.twin import predict_fixed_point
-    from reticent.store.folder import ENCODING
-    from reticent.store.table_model import read_table_model
+    from reticent.secure.twin import FixedPointModel
 
-    schema = read_table_model(folder).encoding.schema if (folder / ENCODING).exists() else None
-    inputs = questions.read(schema)
+    twin = FixedPointModel(folder)
+    inputs = questions.read(twin.schema)
     with progress("Predicting") as on_progress:
-        return predict_fixed_point(folder, inputs, pad_to, on_progress)
+        return twin.predict(inputs, pad_to, on_progress)

@@ -1,7 +1,5 @@
 """A Hugging Face sequence classifier or regressor, run by `transformers`."""
 
-import warnings
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from safetensors import SafetensorError
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import logging
 
+from reticent.data.text import texts_or_pairs, warn_of_cuts
 from reticent.errors import InputError
 from reticent.store.documents import damaged
 from reticent.store.folder import WEIGHTS
@@ -32,7 +31,7 @@ class TextModel:
 
     def logits(self, inputs: object) -> NDArray[np.float32]:
         """The logits of each text or pair."""
-        rows = self._tokenize(_texts_or_pairs(inputs))
+        rows = self._tokenize(texts_or_pairs(inputs))
         logits = np.empty((len(rows), self._model.config.num_labels), np.float32)
         # Batches of like length waste less on padding.
         order = np.argsort([len(row["input_ids"]) for row in rows])
@@ -51,11 +50,7 @@ class TextModel:
                 row = self._tokenizer(*parts, truncation=True, max_length=self._max_tokens)
                 cut += 1
             rows.append(dict(row))
-        if cut:
-            warnings.warn(
-                f"{cut} of {len(rows)} inputs are cut to the model's {self._max_tokens} tokens.",
-                stacklevel=4,
-            )
+        warn_of_cuts(cut, len(rows), self._max_tokens)
         return rows
 
 
@@ -86,15 +81,3 @@ def _load(folder: Path) -> tuple[Any, Any]:
     if len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise InputError(f"{folder} has no tokenizer. Save one there with its save_pretrained.")
     return model.eval(), tokenizer
-
-
-def _texts_or_pairs(inputs: object) -> list[tuple[str, ...]]:
-    if (
-        isinstance(inputs, Iterable)
-        and not isinstance(inputs, str)
-        and not hasattr(inputs, "columns")
-    ):
-        rows = [tuple(row) if isinstance(row, tuple | list) else (row,) for row in inputs]
-        if all(len(row) in (1, 2) and all(isinstance(p, str) for p in row) for row in rows):
-            return rows
-    raise InputError("This model reads text. Give a list of texts, or a list of pairs of texts.")

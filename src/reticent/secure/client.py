@@ -9,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from reticent.data.schema import Schema
-from reticent.errors import InputError, PeerError
+from reticent.errors import PeerError
 from reticent.net.greeting import join
 from reticent.net.invitation import Invitation
 from reticent.secure.session import ClientSession
@@ -68,13 +68,7 @@ class RemoteModel:
     ) -> list[Prediction]:
         """Answers texts, pairs or rows. The server learns their number and padded length."""
         with self._timed():
-            try:
-                return self._session.predict(inputs, pad_to, on_progress)
-            except (InputError, PeerError):
-                raise
-            except BaseException:
-                self._channel.abort()  # Cut off in mid-protocol, the parties are out of step.
-                raise
+            return self._session.predict(inputs, pad_to, on_progress)
 
     def close(self) -> None:
         with self._channel, suppress(PeerError):  # A server that has left needs no goodbye.

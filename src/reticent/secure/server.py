@@ -15,11 +15,11 @@ def open_server(
     model: str | Path, state: Path, listen: Listen, *, max_clients: int, labels_only: bool = False
 ) -> Service:
     """Loads the model, listens and writes the default invitation. Call `run` on the result."""
-    served = load_served(model)
+    served = load_served(model, labels_only=labels_only)
     endpoint = open_endpoint(state, listen)
     endpoint.access.ensure(DEFAULT_INVITATION)
 
     def answer(channel: Channel, admit: Admit) -> None:
-        serve_session(channel, served, admit, labels_only)
+        serve_session(channel, served, admit)
 
     return Service(endpoint, answer, max_clients)

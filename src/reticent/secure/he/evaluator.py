@@ -1,0 +1,83 @@
+"""Work on the other party's ciphertexts, and the only way to give one back."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from reticent.secure.he import polynomials as poly
+from reticent.secure.he.keys import read_seeded
+from reticent.secure.he.parameters import BFV
+from reticent.secure.he.polynomials import PRIMES, RING, N
+from reticent.secure.words import Array, pack, random_below, random_words
+
+_LIMB_BITS = 63
+
+
+class Evaluator:
+    """Holds the other party's public keys. Ciphertexts have the shape (…, 2, primes, N)."""
+
+    def __init__(self, public_key: Array) -> None:
+        self._public_key = read_seeded(public_key, 1)
+        self.rotation_keys: dict[int, Array] = {}
+
+    def add_rotation_key(self, automorphism: int, message: Array) -> None:
+        self.rotation_keys[automorphism] = np.stack(read_seeded(message, PRIMES, PRIMES + 1))
+
+    def read(self, message: Array, count: int, own_slots: Array | None) -> Array:
+        """Fresh ciphertexts, plus this party's share of what they hold."""
+        bodies, masks = read_seeded(message, count)
+        if own_slots is not None:
+            own = np.zeros_like(bodies)
+            poly.add_message(own, own_slots)
+            bodies = poly.add(bodies, poly.transformed(own))
+        return np.stack([bodies, masks], axis=1)
+
+    def rotations(self, ciphertext: Array, automorphisms: Iterable[int]) -> Iterator[Array]:
+        """Hoisted: the ciphertext is split into digits once (Halevi and Shoup, CRYPTO 2018)."""
+        digits = None
+        for automorphism in automorphisms:
+            if digits is None:
+                digits = np.empty((PRIMES + 1, PRIMES, N), np.uint32)
+                RING.decompose(ciphertext[1], digits)
+            rotated = np.empty_like(ciphertext)
+            key = self.rotation_keys[automorphism]
+            RING.rotate(ciphertext[0], digits, key, poly.sources(automorphism), rotated)
+            yield rotated
+
+    def rotate(self, ciphertext: Array, automorphism: int) -> Array:
+        return next(self.rotations(ciphertext, [automorphism]))
+
+    def give_back(self, ciphertexts: Array) -> tuple[Array, Array]:
+        """The message for the key's owner, and this party's share of the slots.
+
+        The owner learns its own uniform share and nothing else: the slots are masked, a fresh
+        encryption of zero hides the mask polynomial, and a flood hides the noise. Only then is the
+        modulus switched down. The caller has checked `BFV.can_flood`.
+        """
+        count = len(ciphertexts)
+        share = random_below(BFV.plain, (count, N))
+        bodies, masks = ciphertexts.swapaxes(0, 1).copy()
+        blinding = poly.transformed(poly.residues(poly.ternary(count)))
+        for part, key in zip((bodies, masks), self._public_key, strict=True):
+            RING.multiply_add(part, blinding, key)
+            RING.inverse(part)
+        poly.add_integers(masks, poly.errors(count))
+        poly.add_message(bodies, -share)
+        _flood(bodies)
+        parts = _switch_down(bodies, BFV.body_bits), _switch_down(masks, BFV.mask_bits)
+        return np.concatenate(parts), share
+
+
+def _flood(bodies: Array) -> None:
+    """Adds noise that is uniform in [−2^flood_bits, 2^flood_bits); the top limb has the sign."""
+    shape = (len(bodies), N)
+    *lower, top = range(0, BFV.flood_bits, _LIMB_BITS)
+    for shift in lower:
+        limb = random_words(shape, np.uint64) >> (64 - _LIMB_BITS)
+        poly.add_integers(bodies, limb.view(np.int64), 1 << shift)
+    limb = random_words(shape, np.int64) >> (63 - (BFV.flood_bits - top))
+    poly.add_integers(bodies, limb, 1 << top)
+
+
+def _switch_down(coefficients: Array, bits: int) -> Array:
+    return pack((poly.fractions(coefficients) + (1 << (63 - bits))) >> (64 - bits), bits)

@@ -1,0 +1,130 @@
+"""Shares modulo t of x·W, for a shared x and one party's W (BOLT's plaintext × ciphertext product).
+
+The other party encrypts its share of x. The holder of W adds its own, multiplies by W's diagonals,
+and gives the result back masked. Neither learns more than the shapes.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from reticent import _native
+from reticent.secure.he import polynomials as poly
+from reticent.secure.he.keys import returned_size, seeded_size
+from reticent.secure.he.layout import Layout
+from reticent.secure.he.peers import Peers
+from reticent.secure.he.polynomials import FIELD, PRIMES, RING, SWAP, N, rotation
+from reticent.secure.parallel import parallel_map
+from reticent.secure.words import Array
+
+_SOURCES_A_MESSAGE = 16  # Agreed.
+_SUMS_A_PASS = 32  # Agreed: enough to outweigh reading every source from memory.
+_SMALL = 64  # Up to this many sources, whole bands are spread over the cores.
+_ROW = np.dtype((np.void, 64))  # Sixteen residues, which the kernel takes together.
+
+
+def _ranges(count: int, step: int) -> list[range]:
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+@dataclass(frozen=True)
+class MatrixProduct:
+    """The key's owner calls `upload`, then `download`; the other party calls `evaluate`.
+
+    Shares of x have the shape (count, rows, inputs), and results (count, rows, outputs).
+    """
+
+    peers: Peers
+    layout: Layout
+
+    def upload(self, share: Array) -> None:
+        def encrypt(piece: tuple[tuple[int, int], range]) -> Array:
+            (item, band), ciphertexts = piece
+            return self.peers.key.encrypt(self.layout.to_slots(share[item], band, ciphertexts))
+
+        self.peers.send_rotation_keys(self.layout.automorphisms)
+        for message in parallel_map(encrypt, product(self._bands(), self._uploads())):
+            self.peers.link.send(message)
+
+    def download(self) -> Array:
+        counts = (len(piece) for _ in self._bands() for piece in self._downloads())
+        messages = ((self.peers.link.receive(returned_size(count)), count) for count in counts)
+        slots = parallel_map(lambda received: self.peers.key.decrypt(*received), messages)
+        return self.layout.from_slots(np.concatenate(list(slots)))
+
+    def evaluate(self, share: Array | None, weights: Sequence[Array]) -> Array:
+        """`share` is None where the key's owner has all of x."""
+
+        def one_band(task: tuple[int, int, list[Array]]) -> list[tuple[Array, Array]]:
+            item, band, messages = task
+            panels = self._baby_steps(messages, None if share is None else share[item], band)
+            matrix = np.ascontiguousarray(weights[item])
+            return list(
+                parallel_map(lambda piece: self._finish(panels, matrix, piece), self._downloads())
+            )
+
+        link = self.peers.link
+        self.peers.receive_rotation_keys(self.layout.automorphisms)
+        tasks = (
+            (item, band, [link.receive(seeded_size(len(piece))) for piece in self._uploads()])
+            for item, band in self._bands()
+        )
+        spread = self.layout.sources <= _SMALL and self.layout.count > 1
+        shares = []
+        for results in parallel_map(one_band, tasks) if spread else map(one_band, tasks):
+            for message, slots in results:
+                link.send(message)
+                shares.append(slots)
+        return self.layout.from_slots(np.concatenate(shares))
+
+    def _bands(self) -> Iterator[tuple[int, int]]:
+        return product(range(self.layout.count), range(self.layout.bands))
+
+    def _uploads(self) -> list[range]:
+        return _ranges(self.layout.uploads, _SOURCES_A_MESSAGE // self.layout.baby_steps)
+
+    def _downloads(self) -> list[range]:
+        return _ranges(self.layout.downloads, max(1, _SUMS_A_PASS // (2 * self.layout.giant_steps)))
+
+    def _baby_steps(self, messages: list[Array], share: Array | None, band: int) -> Array:
+        """Every rotated input, laid out so that the kernel reads them side by side."""
+        layout, evaluator = self.layout, self.peers.evaluator
+        steps = [rotation(step) for step in range(1, layout.baby_steps)]
+        panels = np.empty((2 * PRIMES * N * 4 // _ROW.itemsize, layout.sources), _ROW)
+
+        def fill(piece: tuple[range, Array]) -> None:
+            inputs, message = piece
+            own = None if share is None else layout.to_slots(share, band, inputs)
+            rotated = [
+                source.reshape(-1).view(_ROW)
+                for fresh in evaluator.read(message, len(inputs), own)
+                for source in (fresh, *evaluator.rotations(fresh, steps))
+            ]
+            first = inputs.start * layout.baby_steps
+            np.stack(rotated, axis=1, out=panels[:, first : first + len(rotated)])
+
+        list(parallel_map(fill, zip(self._uploads(), messages, strict=True)))
+        return panels.view(np.uint32)
+
+    def _finish(self, panels: Array, weights: Array, outputs: range) -> tuple[Array, Array]:
+        """Some output ciphertexts: products with diagonals, then giant steps by Horner's rule."""
+        layout, evaluator = self.layout, self.peers.evaluator
+        giants = range(layout.width - layout.baby_steps, -1, -layout.baby_steps)
+        terms = list(product(outputs, (0, 1), giants))
+        totals: dict[tuple[int, int], Array] = {}
+        for start in range(0, len(terms), _SUMS_A_PASS):
+            some = terms[start : start + _SUMS_A_PASS]
+            sums = np.empty((len(some), 2, PRIMES, N), np.uint32)
+            shape = layout.width // 2, layout.baby_steps
+            _native.multiply_diagonals(RING, FIELD, panels, weights, shape, some, sums)
+            for (output, swap, _), total in zip(some, sums, strict=True):
+                if (earlier := totals.get((output, swap))) is not None:
+                    total = poly.add(total, evaluator.rotate(earlier, rotation(layout.baby_steps)))
+                totals[output, swap] = total
+        results = [
+            poly.add(totals[output, 0], evaluator.rotate(totals[output, 1], SWAP))
+            for output in outputs
+        ]
+        return evaluator.give_back(np.stack(results))

@@ -1,0 +1,30 @@
+"""The keys of one connection. Each party has its own secret key and evaluates under the other's."""
+
+from collections.abc import Iterable
+
+from reticent.secure.he.evaluator import Evaluator
+from reticent.secure.he.keys import SecretKey, seeded_size
+from reticent.secure.he.polynomials import PRIMES
+from reticent.secure.link import Link
+
+
+class Peers:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.key = SecretKey()
+        link.send(self.key.public_key())
+        self.evaluator = Evaluator(link.receive(seeded_size(1)))
+        self._keys_sent: set[int] = set()
+
+    def send_rotation_keys(self, automorphisms: Iterable[int]) -> None:
+        """Sends those that the other party lacks, so each key travels once a connection."""
+        for automorphism in automorphisms:
+            if automorphism not in self._keys_sent:
+                self.link.send(self.key.rotation_key(automorphism))
+                self._keys_sent.add(automorphism)
+
+    def receive_rotation_keys(self, automorphisms: Iterable[int]) -> None:
+        for automorphism in automorphisms:
+            if automorphism not in self.evaluator.rotation_keys:
+                message = self.link.receive(seeded_size(PRIMES, PRIMES + 1))
+                self.evaluator.add_rotation_key(automorphism, message)

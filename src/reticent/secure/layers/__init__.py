@@ -1,0 +1,1 @@
+"""Neural-network layers on shares. Both parties, and the twin, run the same functions."""

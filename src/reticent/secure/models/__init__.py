@@ -1,0 +1,1 @@
+"""Whole models: reading them, proving their ranges, and running them on shares."""

@@ -1,0 +1,203 @@
+"""Hugging Face BERT and DistilBERT sequence models, read as they are and without torch."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, deserialize
+
+from reticent.errors import InputError
+from reticent.secure.models.bert import MAX_TOKENS, BertShape
+from reticent.secure.words import Array, Shape
+from reticent.store.documents import damaged
+from reticent.store.folder import CONFIG, WEIGHTS
+
+_FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16}
+_OLD_NAMES = {"gamma": "weight", "beta": "bias"}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Where an architecture keeps its settings and weights."""
+
+    architecture: str
+    settings: Mapping[str, tuple[str, Any]]  # Each field's key in config.json, and its default.
+    fixed: Mapping[str, Any]
+    embeddings: str
+    block: str
+    attention: tuple[str, str, str]
+    layers: Mapping[str, str]
+    pooler: str
+
+
+FAMILIES = {
+    "bert": Family(
+        architecture="BertForSequenceClassification",
+        settings={
+            "token_types": ("type_vocab_size", 2),
+            "width": ("hidden_size", 768),
+            "heads": ("num_attention_heads", 12),
+            "expansion": ("intermediate_size", 3072),
+            "blocks": ("num_hidden_layers", 12),
+            "activation": ("hidden_act", "gelu"),
+            "epsilon": ("layer_norm_eps", 1e-12),
+        },
+        fixed={"pooler": "tanh"},
+        embeddings="bert.embeddings",
+        block="bert.encoder.layer",
+        attention=("attention.self.query", "attention.self.key", "attention.self.value"),
+        layers={
+            "merge": "attention.output.dense",
+            "first_norm": "attention.output.LayerNorm",
+            "expand": "intermediate.dense",
+            "contract": "output.dense",
+            "second_norm": "output.LayerNorm",
+        },
+        pooler="bert.pooler.dense",
+    ),
+    "distilbert": Family(
+        architecture="DistilBertForSequenceClassification",
+        settings={
+            "width": ("dim", 768),
+            "heads": ("n_heads", 12),
+            "expansion": ("hidden_dim", 3072),
+            "blocks": ("n_layers", 6),
+            "activation": ("activation", "gelu"),
+        },
+        fixed={"pooler": "relu", "token_types": 0, "epsilon": 1e-12},
+        embeddings="distilbert.embeddings",
+        block="distilbert.transformer.layer",
+        attention=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        layers={
+            "merge": "attention.out_lin",
+            "first_norm": "sa_layer_norm",
+            "expand": "ffn.lin1",
+            "contract": "ffn.lin2",
+            "second_norm": "output_layer_norm",
+        },
+        pooler="pre_classifier",
+    ),
+}
+
+
+def read_classes(config: Mapping[str, Any], name: str) -> tuple[int, tuple[str, ...] | None]:
+    """The number of outputs, and their names unless the model is a regressor."""
+    try:
+        labels = config.get("id2label") or {
+            str(index): f"LABEL_{index}"
+            for index in range(min(config.get("num_labels", 2), 1 << 16))
+        }
+        classes = tuple(str(labels[str(index)]) for index in range(len(labels)))
+    except (KeyError, TypeError):
+        raise damaged(f"{CONFIG} of {name}", "id2label does not number the classes") from None
+    is_regressor = len(classes) == 1 or config.get("problem_type") == "regression"
+    return len(classes), None if is_regressor else classes
+
+
+def read_shape(config: Mapping[str, Any], outputs: int, name: str) -> BertShape:
+    """Refuses, by name, whatever would compute anything but a plain encoder with a sequence head."""
+    family = FAMILIES[config["model_type"]]
+    fields = {field: config.get(*setting) for field, setting in family.settings.items()}
+    for what, value, allowed in (
+        (
+            "architecture",
+            (config.get("architectures") or [family.architecture])[0],
+            [family.architecture],
+        ),
+        ("activation", fields["activation"], ["gelu", "relu"]),
+        (
+            "position_embedding_type",
+            config.get("position_embedding_type", "absolute"),
+            ["absolute"],
+        ),
+        ("is_decoder", bool(config.get("is_decoder")), [False]),
+    ):
+        if value not in allowed:
+            raise InputError(
+                f"{name} cannot be served encrypted: its {what} is {value}, and only "
+                f"{' or '.join(map(str, allowed))} is supported."
+            )
+    positions = config.get("max_position_embeddings", MAX_TOKENS)
+    fields |= {
+        "vocabulary": config.get("vocab_size", 30522),
+        "positions": min(positions, MAX_TOKENS) if isinstance(positions, int) else positions,
+        "outputs": outputs,
+    }
+    return BertShape.parse({**fields, **family.fixed}, f"{CONFIG} of {name}")
+
+
+def read_weights(folder: Path, family: Family, shape: BertShape) -> dict[str, Array]:
+    """The weights under the names that `Bert` asks for, matrices as (inputs, outputs)."""
+    tensors, width = _Tensors(folder / WEIGHTS), shape.width
+    floats = {}
+
+    def copy(name: str, source: str, *size: int) -> None:
+        floats[f"{name}.weight"] = tensors.take(f"{source}.weight", size[::-1]).T
+        floats[f"{name}.bias"] = tensors.take(f"{source}.bias", size[-1:])
+
+    def embedding(kind: str, rows: int) -> Array:
+        return tensors.take(f"{family.embeddings}.{kind}_embeddings.weight", (rows, width), True)
+
+    types = [embedding("token_type", shape.token_types)] if shape.token_types else []
+    floats["table"] = np.concatenate([embedding("word", shape.vocabulary), *types])
+    floats["positions"] = embedding("position", shape.positions)
+    copy("norm", f"{family.embeddings}.LayerNorm", width)
+    sizes = {
+        "merge": (width, width),
+        "expand": (width, shape.expansion),
+        "contract": (shape.expansion, width),
+    }
+    # Softmax works in base 2. Queries and keys share the factor, so both keep their precision.
+    factor = math.sqrt(math.log2(math.e) / math.sqrt(width // shape.heads))
+    for index in range(shape.blocks):
+        block = f"{family.block}.{index}"
+        for name, source in family.layers.items():
+            copy(f"{index}.{name}", f"{block}.{source}", *sizes.get(name, (width,)))
+        for part, size in (("weight", (width, width)), ("bias", (width,))):
+            query, key, value = (
+                tensors.take(f"{block}.{x}.{part}", size) for x in family.attention
+            )
+            floats[f"{index}.project.{part}"] = np.concatenate(
+                [query * factor, key * factor, value]
+            ).T
+    copy("pooler", family.pooler, width, width)
+    copy("head", "classifier", width, shape.outputs)
+    return floats
+
+
+class _Tensors:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            stored = deserialize(path.read_bytes())
+        except SafetensorError as error:
+            raise damaged(path, error) from None
+        self._stored = {}
+        for name, tensor in stored:
+            module, _, part = name.rpartition(".")
+            self._stored[f"{module}.{_OLD_NAMES.get(part, part)}"] = tensor
+
+    def take(self, name: str, shape: Shape, first_rows: bool = False) -> Array:
+        if name not in self._stored:
+            raise InputError(
+                f"{self._path} has no {name}. Use a model with a trained sequence head."
+            )
+        stored = self._stored.pop(name)
+        if stored["dtype"] == "BF16":
+            values = (np.frombuffer(stored["data"], np.uint16).astype(np.uint32) << 16).view(
+                np.float32
+            )
+        elif stored["dtype"] in _FLOATS:
+            values = np.frombuffer(stored["data"], _FLOATS[stored["dtype"]])
+        else:
+            raise InputError(f"{self._path} holds {name} as {stored['dtype']}. Save it in floats.")
+        values = values.astype(np.float32, copy=False).reshape(stored["shape"])
+        values = values[: shape[0]] if first_rows else values
+        if values.shape != shape:
+            raise damaged(self._path, f"{name} does not have the size in {CONFIG}")
+        if not np.isfinite(values).all():
+            raise damaged(self._path, f"{name} is not finite")
+        return values

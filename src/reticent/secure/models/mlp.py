@@ -1,0 +1,66 @@
+"""Reticent's own `linear` and `mlp` models, on encoded table rows."""
+
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from reticent.data.encoding import FEATURE_BOUND
+from reticent.secure.layers.activations import ACTIVATIONS
+from reticent.secure.layers.dense import SCALE
+from reticent.secure.models.bounds import Region, activated, dense_bound
+from reticent.secure.models.network import Size
+from reticent.secure.models.weights import Weights
+from reticent.secure.shares.party import PRODUCT_BITS, Party
+from reticent.secure.shares.tensor import Secret, Shared, quantise
+from reticent.secure.words import Array
+from reticent.store.documents import Document
+
+# Public presets, narrowest first: every layer's outputs stay under 2 to this power.
+PRESETS = {"narrow": 9, "standard": 12, "wide": 15, "widest": 18}
+_ENTRIES_A_BATCH = 1 << 20
+
+
+class MlpShape(Document):
+    kind: Literal["mlp"] = "mlp"
+    sizes: tuple[Size, ...] = Field(min_length=2, max_length=65)
+    activation: Literal["relu", "tanh", "gelu"]
+
+    @property
+    def outputs(self) -> int:
+        return self.sizes[-1]
+
+
+class Mlp:
+    def __init__(self, shape: MlpShape, preset: str, weights: Weights) -> None:
+        self.shape = shape
+        self._layers = [
+            weights.dense(f"layers.{index}", inputs, outputs, PRESETS[preset])
+            for index, (inputs, outputs) in enumerate(pairwise(shape.sizes))
+        ]
+
+    def prove_ranges(self) -> None:
+        """Raises OutOfRangeError unless no encoded row can overflow any ring."""
+        region = Region.within(np.full(self.shape.sizes[0], FEATURE_BOUND))
+        for index, layer in enumerate(self._layers, 1):
+            region = activated(self.shape.activation, dense_bound(layer, region, f"layer {index}"))
+
+    def batch_size(self, length: int) -> int:
+        return max(1, _ENTRIES_A_BATCH // max(self.shape.sizes))
+
+    def takes(self, length: int) -> bool:
+        return length == self.shape.sizes[0]
+
+    def logits(self, party: Party, count: int, length: int, inputs: Array | None) -> Shared:
+        features = Secret(
+            (count, length), SCALE, None if inputs is None else quantise(inputs, SCALE)
+        )
+        x = party.share(features, PRODUCT_BITS)
+        for layer in self._layers:
+            if layer is not self._layers[0]:
+                with party.measure("activations"):
+                    x = ACTIVATIONS[self.shape.activation](party, x)
+            with party.measure("weight products"):
+                x = layer(party, x)
+        return x

@@ -1,0 +1,91 @@
+"""Loading a model for encrypted inference: the narrowest preset that provably fits, or a refusal."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reticent.data.text import TextEncoder
+from reticent.errors import InputError
+from reticent.secure.models import bert, mlp
+from reticent.secure.models.bert_ranges import prove_bert
+from reticent.secure.models.checkpoint import FAMILIES, read_classes, read_shape, read_weights
+from reticent.secure.models.description import Description
+from reticent.secure.models.network import Network
+from reticent.secure.models.weights import OutOfRangeError, Weights
+from reticent.store.folder import CONFIG, read_card, read_config, resolve
+from reticent.store.table_model import read_table_model
+
+
+@dataclass(frozen=True)
+class Served:
+    """Read-only, so that all of a server's connections can share one."""
+
+    description: Description
+    network: Network
+
+
+def load_served(model: str | Path, *, labels_only: bool = False) -> Served:
+    folder = resolve(model)
+    config = read_config(folder)
+    kind = config.get("model_type")
+    if kind in ("reticent-linear", "reticent-mlp"):
+        network, public = _load_table_model(folder, str(model))
+    elif isinstance(kind, str) and kind in FAMILIES:
+        network, public = _load_transformer(folder, config, str(model))
+    else:
+        raise InputError(
+            f"{model} cannot be served encrypted: its model_type is {kind}. Supported are BERT and "
+            "DistilBERT sequence classifiers and regressors, and Reticent's linear and mlp models."
+        )
+    public |= {"card": read_card(folder), "labels_only": labels_only}
+    return Served(Description.parse(public, f"Serving {model}"), network)
+
+
+def _load_table_model(folder: Path, name: str) -> tuple[Network, dict[str, Any]]:
+    table = read_table_model(folder)
+    settings = {"sizes": table.config.sizes, "activation": table.config.activation}
+    shape = mlp.MlpShape.parse(settings, f"{CONFIG} of {name}")
+    weights = Weights({key: array.T for key, array in table.weights.items()})
+
+    def proved(preset: str) -> Network:
+        network = mlp.Mlp(shape, preset, weights)
+        network.prove_ranges()
+        return network
+
+    preset, network = _narrowest(mlp.PRESETS, proved, name)
+    public = {"classes": table.encoding.classes, "inputs": table.encoding.to_json()}
+    return network, {"shape": shape, "preset": preset, **public}
+
+
+def _load_transformer(
+    folder: Path, config: Mapping[str, Any], name: str
+) -> tuple[Network, dict[str, Any]]:
+    outputs, classes = read_classes(config, name)
+    shape = read_shape(config, outputs, name)
+    encoder = TextEncoder.from_folder(folder, shape.positions)
+    shape = shape.replace(positions=encoder.max_tokens)
+    weights = Weights(read_weights(folder, FAMILIES[config["model_type"]], shape))
+
+    def proved(preset: str) -> Network:
+        network = bert.Bert(shape, preset, weights)
+        prove_bert(network)
+        return network
+
+    preset, network = _narrowest(bert.PRESETS, proved, name)
+    public = {"classes": classes, "inputs": encoder.to_json()}
+    return network, {"shape": shape, "preset": preset, **public}
+
+
+def _narrowest(
+    presets: Iterable[str], proved: Callable[[str], Network], name: str
+) -> tuple[str, Network]:
+    for preset in presets:
+        try:
+            return preset, proved(preset)
+        except OutOfRangeError as error:
+            reason = str(error)
+    raise InputError(
+        f"{name} cannot be served encrypted, as some input could overflow even the widest "
+        f"fixed-point preset: {reason}. Train it with smaller weights."
+    )

@@ -1,0 +1,30 @@
+"""Spreading kernels, which release the GIL, over the processor's cores."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_worker = threading.local()
+_pool = ThreadPoolExecutor(CORES, initializer=lambda: setattr(_worker, "inside", True))
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, a few items ahead. Items are drawn, and results yielded, in the caller's thread."""
+    if hasattr(_worker, "inside"):  # A worker that waited for workers could wait for ever.
+        yield from map(function, items)
+        return
+    running: deque[Future[Result]] = deque()
+    for item in items:
+        running.append(_pool.submit(function, item))
+        if len(running) > 2 * CORES:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

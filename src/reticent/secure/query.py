@@ -1,0 +1,39 @@
+"""A query as both parties see it, and the loop that both run to answer it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, StrictInt
+
+from reticent.secure.frontend import Group
+from reticent.secure.layers.maximum import row_argmax
+from reticent.secure.models.network import Network
+from reticent.secure.shares.party import Party
+from reticent.secure.words import Array
+from reticent.store.documents import Document
+
+MAX_INPUTS = 10_000_000
+_Count = Annotated[StrictInt, Field(gt=0, le=MAX_INPUTS)]
+
+
+class Query(Document):
+    """All that the server learns: how many inputs have each length."""
+
+    groups: tuple[tuple[_Count, _Count], ...] = Field(min_length=1, max_length=16)
+
+    @classmethod
+    def of(cls, groups: Sequence[Group]) -> Self:
+        sizes = [(len(group.places), group.length) for group in groups]
+        return cls.parse({"groups": sizes}, "The query")
+
+    def answer(
+        self, party: Party, network: Network, groups: Sequence[Group] | None, *, labels_only: bool
+    ) -> Iterator[Array | None]:
+        """Each batch's logits or labels. The server passes no groups, and gets None."""
+        for number, (count, length) in enumerate(self.groups):
+            for start in range(0, count, size := network.batch_size(length)):
+                inputs = None if groups is None else groups[number].inputs[start : start + size]
+                logits = network.logits(party, min(size, count - start), length, inputs)
+                with party.measure("head"):
+                    outputs = party.reveal(row_argmax(party, logits) if labels_only else logits)
+                yield outputs

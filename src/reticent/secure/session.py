@@ -1,0 +1,86 @@
+"""One connection's conversation: a description, the set-up, then queries until goodbye."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from reticent.errors import InputError, PeerError
+from reticent.net.channel import Channel
+from reticent.net.service import Admit
+from reticent.secure.frontend import Frontend, Progress
+from reticent.secure.models.description import Description
+from reticent.secure.models.served import Served
+from reticent.secure.query import Query
+from reticent.secure.shares.two_party import TwoParty
+from reticent.store.card import PrivacyCard
+from reticent.store.prediction import Prediction
+
+_DESCRIPTION_BYTES, _CONTROL_BYTES = 64 << 20, 4096
+
+
+def serve_session(channel: Channel, served: Served, admit: Admit) -> None:
+    description, network = served.description, served.network
+    channel.send_json(description.to_json())
+    party = TwoParty(channel, is_server=True)
+    while message := channel.receive_json(_CONTROL_BYTES):  # An empty one says goodbye.
+        try:
+            query = Query.parse(message, "A query")
+        except InputError:
+            raise PeerError("The client sent a malformed query.") from None
+        if not all(network.takes(length) for _, length in query.groups):
+            raise PeerError("The client asked for a length that the model does not take.")
+        with ExitStack() as running:
+            try:
+                running.enter_context(admit(sum(count for count, _ in query.groups)))
+            except PeerError as refusal:
+                channel.send_json({"refused": str(refusal)})
+                continue
+            channel.send_json({})
+            for _ in query.answer(party, network, None, labels_only=description.labels_only):
+                pass
+
+
+class ClientSession:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        try:
+            description = Description.parse(channel.receive_json(_DESCRIPTION_BYTES), "Its model")
+            self._frontend = Frontend(description)
+            self.card = (
+                description.card and PrivacyCard.parse(description.card, "Its card").to_json()
+            )
+        except InputError as error:
+            raise PeerError(f"The server's description is unusable. {str(error)!r:.300}") from None
+        self.schema = self._frontend.schema
+        self.padded_to: int | None = None
+        self._labels_only = description.labels_only
+        self._network = description.network()
+        self._party = TwoParty(channel, is_server=False)
+
+    @property
+    def breakdown(self) -> Mapping[str, Mapping[str, float]]:
+        return self._party.breakdown
+
+    def predict(
+        self, inputs: Any, pad_to: int | None = None, on_progress: Progress | None = None
+    ) -> list[Prediction]:
+        groups = self._frontend.prepare(inputs, pad_to)
+        if not groups:
+            return []
+        query = Query.of(groups)
+        self._channel.send_json(query.to_json())
+        if refusal := self._channel.receive_json(_CONTROL_BYTES):
+            reason = str(refusal.get("refused"))
+            raise PeerError(reason if reason.isprintable() else repr(reason))
+        if self.schema is None:
+            self.padded_to = max(self.padded_to or 0, groups[-1].length)
+        outputs = query.answer(self._party, self._network, groups, labels_only=self._labels_only)
+        try:
+            return self._frontend.collect(groups, outputs, on_progress)
+        except BaseException:
+            # The parties are out of step, and going on could use a transfer twice.
+            self._channel.abort()
+            raise
+
+    def close(self) -> None:
+        self._channel.send_json({})

@@ -1,0 +1,1 @@
+"""Fixed-point tensors shared between two parties, and the operations that layers are made of."""

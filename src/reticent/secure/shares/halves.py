@@ -1,0 +1,19 @@
+"""Splitting work whose two sides differ, so that each party sends for half and receives for half."""
+
+import math
+
+import numpy as np
+
+from reticent.secure.link import Link
+from reticent.secure.words import Array, Shape, pad_to
+
+
+def split(link: Link, data: Array) -> tuple[Array, Array]:
+    """The entries for which this party is the sender, and those for which it is the receiver."""
+    first, second = pad_to(data.reshape(-1), (data.size + data.size % 2,)).reshape(2, -1)
+    return (first, second) if link.is_server else (second, first)
+
+
+def join(link: Link, sending: Array, receiving: Array, shape: Shape) -> Array:
+    halves = (sending, receiving) if link.is_server else (receiving, sending)
+    return np.concatenate(halves)[: math.prod(shape)].reshape(shape)

@@ -1,0 +1,98 @@
+"""Products of shared tensors under BFV.
+
+Shares modulo 2⁴⁰ become shares modulo t, and back, by each party scaling its own by the ratio of
+the moduli. Whether the two shares wrap makes no difference to that, so it cannot fail: its only
+error is the rounding. The operands must already be in the ring of `PRODUCT_BITS`.
+"""
+
+import math
+
+import numpy as np
+
+from reticent.secure.he import scaling
+from reticent.secure.he.layout import choose_layout
+from reticent.secure.he.matrix import MatrixProduct
+from reticent.secure.he.parameters import BFV
+from reticent.secure.he.peers import Peers
+from reticent.secure.shares.party import PRODUCT_BITS
+from reticent.secure.shares.tensor import Role, Secret, Shared
+from reticent.secure.words import Array
+
+_RING = 1 << PRODUCT_BITS
+
+
+def _switch_modulus(share: Array, old: int, new: int) -> Array:
+    return share + np.rint(share * ((new - old) / old)).astype(np.int64)
+
+
+def to_field(x: Shared) -> Array:
+    return _switch_modulus(
+        (x.narrow(PRODUCT_BITS).data & (_RING - 1)).view(np.int64), _RING, BFV.plain
+    )
+
+
+def to_ring(share: Array, scale: int, role: Role) -> Shared:
+    return Shared(
+        _switch_modulus(share, BFV.plain, _RING).view(np.uint64), PRODUCT_BITS, scale, role
+    )
+
+
+def _times_weights(peers: Peers, share: Array | None, rows: int, weight: Secret) -> Array:
+    product = MatrixProduct(peers, choose_layout(1, rows, *weight.shape))
+    shares = None if share is None else share.reshape(1, rows, -1)
+    if peers.link.is_server:
+        assert weight.values is not None
+        return product.evaluate(shares, [weight.values])
+    assert shares is not None
+    product.upload(shares)
+    return product.download()
+
+
+def linear(peers: Peers, x: Shared, weight: Secret) -> Shared:
+    share = _times_weights(peers, to_field(x), math.prod(x.shape[:-1]), weight)
+    return to_ring(share.reshape(*x.shape[:-1], -1), x.scale + weight.scale, x.role)
+
+
+def embed(peers: Peers, indices: Secret, table: Secret, role: Role) -> Shared:
+    """The client encrypts rows that count its indices, so the table stays with the server."""
+    rows, counts = math.prod(indices.shape[:-1]), None
+    if indices.values is not None:
+        counts = np.zeros((rows, table.shape[0]), np.int8)
+        np.add.at(counts, (np.arange(rows)[:, None], indices.values.reshape(rows, -1)), 1)
+    share = _times_weights(peers, counts, rows, table)
+    return to_ring(share.reshape(*indices.shape[:-1], -1), table.scale, role)
+
+
+def matmul(peers: Peers, a: Shared, b: Shared) -> Shared:
+    """a·b = a·b₀ + a·b₁, where each party's share of b serves as its weights.
+
+    Small products go several to a ciphertext, as the blocks of a block-diagonal matrix.
+    """
+    (*batch, rows, inner), outputs = a.shape, b.shape[-1]
+    count = math.prod(batch)
+    layout = min(
+        (
+            choose_layout(count // group, rows, group * inner, group * outputs)
+            for group in range(1, 33)
+            if count % group == 0
+        ),
+        key=lambda layout: layout.cost,
+    )
+    group = count // layout.count
+    left = (
+        to_field(a).reshape(-1, group, rows, inner).swapaxes(1, 2).reshape(-1, rows, layout.inputs)
+    )
+    weights = np.zeros((layout.count, group, inner, group, outputs), np.int64)
+    for block, right in enumerate(to_field(b).reshape(-1, group, inner, outputs).swapaxes(0, 1)):
+        weights[:, block, :, block] = right
+    product = MatrixProduct(peers, layout)
+    product.upload(left)
+    share = product.evaluate(left, list(weights.reshape(-1, layout.inputs, layout.outputs)))
+    share = (share + product.download()).reshape(-1, rows, group, outputs).swapaxes(1, 2)
+    return to_ring(share.reshape(*batch, rows, outputs), a.scale + b.scale, a.role)
+
+
+def scale_rows(peers: Peers, x: Shared, factors: Shared) -> Shared:
+    per_row = np.broadcast_to(to_field(factors), (*x.shape[:-1], 1)).reshape(-1)
+    share = scaling.scale_rows(peers, to_field(x).reshape(len(per_row), -1), per_row)
+    return to_ring(share.reshape(x.shape), x.scale + factors.scale, x.role)

@@ -1,0 +1,89 @@
+"""The operations that need the other party. Layers are written against this class alone.
+
+None of them but `reveal` tells either party anything beyond shapes, rings and scales. Unless it
+says otherwise, each needs its operands within their `limit`, and is then exact.
+"""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from reticent.secure.shares.tensor import Role, Secret, Shared, SharedBits
+from reticent.secure.words import Array
+
+PRODUCT_BITS = 40  # The ring that products under encryption come back in.
+
+# `exp2` takes values in [EXP_FLOOR, 1) and gives EXP_SCALE fraction bits, as the product of a
+# table entry and a factor with the bits below.
+EXP_INDEX_BITS = 4
+EXP_FLOOR = 2 - (1 << EXP_INDEX_BITS)
+EXP_ENTRY_SCALE, EXP_FACTOR_SCALE = 15, 11
+EXP_SCALE = EXP_ENTRY_SCALE + EXP_FACTOR_SCALE
+EXP_BITS = EXP_SCALE + 4
+
+
+class Party(ABC):
+    role: Role
+
+    def share(self, secret: Secret, bits: int) -> Shared:
+        """One party's secret as a shared tensor: the other's share is zero."""
+        values = np.zeros(secret.shape, np.int64) if secret.values is None else secret.values
+        return Shared(values.astype(np.int64).view(np.uint64), bits, secret.scale, self.role)
+
+    def measure(self, operator: str) -> AbstractContextManager[None]:
+        """Counts the time and traffic of a block towards an operator."""
+        return nullcontext()
+
+    @abstractmethod
+    def reveal(self, x: Shared) -> Array | None:
+        """The values as floats, to the client; None to the server. x may fill its ring."""
+
+    @abstractmethod
+    def extend(self, x: Shared, bits: int) -> Shared:
+        """The same values in a ring of `bits` bits, wider or narrower."""
+
+    @abstractmethod
+    def is_negative(self, x: Shared) -> SharedBits:
+        """x may fill its ring."""
+
+    @abstractmethod
+    def select(self, keep: SharedBits, x: Shared) -> Shared:
+        """x where `keep` is set and zero elsewhere, whatever x holds. Shapes broadcast."""
+
+    @abstractmethod
+    def square(self, x: Shared, bits: int) -> Shared:
+        """x² modulo 2^bits, at twice the scale."""
+
+    @abstractmethod
+    def multiply(self, narrow: Shared, wide: Shared) -> Shared:
+        """The product in the ring of `wide`, which may fill it. Costs by the bits of `narrow`."""
+
+    @abstractmethod
+    def look_up(self, index: Shared, values: Array, bits: int, scale: int) -> Shared:
+        """Each public table, a row of `values`, at the index's integers modulo its length."""
+
+    @abstractmethod
+    def exp2(self, x: Shared) -> Shared:
+        """2^x to about 2⁻¹¹ of itself plus 2⁻¹⁵; outside its domain, some value in [0, 4]."""
+
+    @abstractmethod
+    def embed(self, indices: Secret, table: Secret) -> Shared:
+        """Sums of rows of the server's table, picked along the last axis of the client's indices."""
+
+    @abstractmethod
+    def linear(self, x: Shared, weight: Secret) -> Shared:
+        """x times the server's matrix.
+
+        This product and the two below are taken modulo a prime just under 2^PRODUCT_BITS. The
+        change of modulus rounds each shared operand, and the result, in its last bit, and may
+        scale the result by 1 − 2⁻²².
+        """
+
+    @abstractmethod
+    def matmul(self, a: Shared, b: Shared) -> Shared:
+        """Matrix products over the last two axes."""
+
+    @abstractmethod
+    def scale_rows(self, x: Shared, factors: Shared) -> Shared:
+        """x times factors whose last axis has length one."""

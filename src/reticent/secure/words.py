@@ -1,0 +1,91 @@
+"""Arrays of unsigned words: drawing them at random, and packing them for the wire."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from reticent import _native
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+KEY_BYTES = 16  # Security-critical: every symmetric key and seed has 128 bits.
+
+
+def word_type(bits: int) -> np.dtype[Any]:
+    """The narrowest unsigned type that holds `bits` bits."""
+    return np.min_scalar_type((1 << bits) - 1)
+
+
+def fresh_key() -> bytes:
+    return os.urandom(KEY_BYTES)
+
+
+def expand_key(key: bytes, shape: Shape, dtype: DTypeLike) -> Array:
+    out = np.empty(shape, dtype)
+    _native.fill_random(key, out.reshape(-1).view(np.uint8))
+    return out
+
+
+def random_words(shape: Shape, dtype: DTypeLike) -> Array:
+    """Secret uniform words, from a key that the operating system supplies for this call alone."""
+    return expand_key(fresh_key(), shape, dtype)
+
+
+def random_below(bound: int, shape: Shape) -> Array:
+    """Secret integers, exactly uniform in [0, bound)."""
+    bits = (bound - 1).bit_length()
+    values = random_words(shape, word_type(bits)) & ((1 << bits) - 1)
+    while (over := values >= bound).any():
+        values[over] = random_words((int(over.sum()),), values.dtype) & ((1 << bits) - 1)
+    return values.astype(np.int64)
+
+
+def pad_to(array: Array, shape: Shape) -> Array:
+    """The array, with zeros after its end along each axis."""
+    if array.shape == shape:
+        return array
+    padded = np.zeros(shape, array.dtype)
+    padded[tuple(slice(size) for size in array.shape)] = array
+    return padded
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+class Packing(NamedTuple):
+    """An array's place in a message: its shape, and the bits kept of each word."""
+
+    shape: Shape
+    width: int
+
+    @property
+    def size(self) -> int:
+        return ceil_div(math.prod(self.shape) * self.width, 8)
+
+
+def pack(values: Array, width: int) -> Array:
+    if width == 1:
+        return np.packbits(values.reshape(-1) & 1, bitorder="little")
+    out = np.empty(Packing(values.shape, width).size, np.uint8)
+    _native.pack_bits(np.ascontiguousarray(values), width, out)
+    return out
+
+
+def unpack(message: Array, packings: Sequence[Packing]) -> list[Array]:
+    """The arrays that lie one after another in a message."""
+    arrays, start = [], 0
+    for packing in packings:
+        data = message[start : (start := start + packing.size)]
+        if packing.width == 1:
+            values = np.unpackbits(data, count=math.prod(packing.shape), bitorder="little")
+        else:
+            values = np.empty(packing.shape, word_type(packing.width))
+            _native.unpack_bits(data, packing.width, values)
+        arrays.append(values.reshape(packing.shape))
+    return arrays
