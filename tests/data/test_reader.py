@@ -85,6 +85,34 @@ def test_a_private_row_never_becomes_the_header(tmp_path, rows):
         read_table(saved(tmp_path, rows), SCHEMA)
 
 
+@pytest.mark.parametrize(
+    ("rows", "label"),
+    [
+        ("34,Ann,ill\n51,Bob,well\n", "ill"),
+        ("34,Ann,ill\n51,Bob,well\n", "Ann"),
+        ("34,Ann,1\n51,Bob,0\n", "1"),
+        ("Ann,Oslo,ill\nBob,Rome,ILL\n", "ill"),
+        ("Ann,Oslo,ill\nBob,Oslo,ill\n", "Ann"),
+        ("2021-03-04,Ann,ill\n2022-01-01,Bob,well\n", "ill"),
+        ("34,,well\n51,Bob,ill\n", "ill"),
+    ],
+)
+def test_a_label_that_is_a_cell_does_not_make_its_row_the_header(tmp_path, rows, label):
+    with pytest.raises(InputError, match=r"no header.*`names`"):
+        read_table(saved(tmp_path, rows), Schema(label=label))
+
+
+@pytest.mark.parametrize("header", ["0,1,2,outcome", "2020,2021,2022,outcome", "a,smoker,b,outcome"])
+def test_the_label_vouches_for_an_unusual_header(tmp_path, header):
+    frame = read_table(saved(tmp_path, f"{header}\n0,smoker,7,ill\n"), Schema(label="outcome"))
+    assert list(frame.columns) == header.split(",")
+
+
+def test_a_header_that_reads_as_data_is_settled_by_names(tmp_path):
+    path, names = saved(tmp_path, "id,2020,outcome\n1,5,ill\n"), ["id", "2020", "outcome"]
+    assert len(read_table(path, Schema(label="outcome", names=names))) == 1
+
+
 def test_a_row_that_holds_a_column_name_is_still_a_row(tmp_path):
     assert len(read_table(saved(tmp_path, "1,city,ill\n2,Oslo,well\n"), NAMED)) == 2
 

@@ -2,15 +2,15 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import pandas as pd
 
 from reticent.data.limits import MAX_COLUMNS, MAX_ROWS, check_limit
 from reticent.data.schema import Schema
-from reticent.data.spelling import name_key, number_readings
+from reticent.data.spelling import date_readings, name_key, number_readings
 from reticent.errors import InputError
 
 Line = tuple[int, list[str]]  # Its number in the file, and its cells.
@@ -23,8 +23,7 @@ class NoHeaderError(InputError):
     def __init__(self, source: str, line: int, width: int) -> None:
         super().__init__(
             f"{source} seems to have no header: line {line} looks like data. List the columns as "
-            "`names` in a schema (`reticent schema` drafts one), or if that line is the header, "
-            "name one of its columns with --label."
+            "`names` in a schema (`reticent schema` drafts one), even if that line is the header."
         )
         self.width = width
 
@@ -51,9 +50,12 @@ def known_start(head: list[Line], schema: Schema) -> Start | None:
         filled = _filled(cells)
         matches = len(known.keys() & map(name_key, cells))
         lone = filled == 1 and len(schema.names) > 2
-        # With `names`, a row of data that happens to hold a column's name is no header.
-        if matches and filled > fullest and (not schema.names or 2 * matches > filled):
+        if 2 * matches > filled > fullest:
             return Start(titles, cells)
+        if matches and filled > fullest and not schema.names:
+            # The other cells will be published as names, and --label may have hit a row's value.
+            below = [cells for _, cells in head[titles + 1 :]]
+            return None if _may_be_a_row(cells, below, known) else Start(titles, cells)
         if schema.names and not lone:
             if len(cells) >= len(schema.names) and not _filled(cells[len(schema.names) :]):
                 return Start(titles, list(schema.names), has_header=False)
@@ -103,8 +105,34 @@ def _guess_header(head: list[Line], schema: Schema, source: str) -> Start:
 def _looks_like_data(cells: list[str], below: list[list[str]]) -> bool:
     if cells == [str(i) for i in range(len(cells))]:  # The names that pandas gives.
         return False
-    recurs = any(a.strip() and a == b for row in below for a, b in zip(cells, row, strict=False))
-    return recurs or any(number_readings(cell.strip()) for cell in cells)
+    return bool(_recurring(cells, below)) or any(map(_is_value, cells))
+
+
+def _may_be_a_row(cells: list[str], below: list[list[str]], known: Container[str]) -> bool:
+    """Whether a line that holds a known name reads as data all the same."""
+    values = [cell.strip() for cell in cells if _is_value(cell)]
+    if values and not _counts_up(values):
+        return True
+    words = [cell for cell in _recurring(cells, below) if not _is_value(cell)]
+    return 2 * len(words) >= _filled(cells) or any(name_key(word) in known for word in words)
+
+
+def _recurring(cells: list[str], below: list[list[str]]) -> list[str]:
+    """The cells that are also values of their own column."""
+    keys = [(place, name_key(cell)) for place, cell in enumerate(cells) if cell.strip()]
+    seen = {(place, name_key(cell)) for row in below for place, cell in enumerate(row)}
+    return [cells[key[0]] for key in keys if key in seen]
+
+
+def _is_value(cell: str) -> bool:
+    return bool(number_readings(cell.strip()) or date_readings(cell.strip(), None))
+
+
+def _counts_up(values: list[str]) -> bool:
+    """Whether they are 0, 1, 2 or 2020, 2021, 2022, as the names of numbered columns are."""
+    if len(values) < 3 or not all(value.isdecimal() and len(value) < 10 for value in values):
+        return False
+    return all(int(after) - int(before) == 1 for before, after in pairwise(values))
 
 
 def _fitted(rows: Iterable[Line], width: int, source: str) -> Iterator[Line]:
