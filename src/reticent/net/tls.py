@@ -78,16 +78,21 @@ class TlsLink(Link):
         return PeerError(f"The TLS connection with {self.peer} broke ({reason}). Try again.")
 
 
-def dial(address: Address, pinned: str, limits: Limits) -> TlsLink:
-    """Connects to the holder of the pinned certificate. Any other server is sent no data."""
+def pinning_context() -> ssl.SSLContext:
+    """A client's context, whose user must compare the server's fingerprint before sending."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     # The pin replaces names and authorities. The handshake still proves possession of the key.
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def dial(address: Address, pinned: str, limits: Limits) -> TlsLink:
+    """Connects to the holder of the pinned certificate. Any other server is sent no data."""
     try:
         sock = socket.create_connection((address.host, address.port), limits.silence)
-        link = TlsLink(sock, f"the server at {address}", limits, context)
+        link = TlsLink(sock, f"the server at {address}", limits, pinning_context())
     except (OSError, UnicodeError) as error:
         raise PeerError(
             f"Cannot reach the server at {address} ({error}). "
