@@ -13,8 +13,9 @@ from statistics import fmean
 
 from reticent.data.reader import read_table
 from reticent.data.schema import Schema, load_schema
+from reticent.dp.job import Job
 from reticent.dp.recipe import Recipe
-from reticent.dp.tables import TableJob, train_table
+from reticent.dp.tables import train_table
 
 SCHEMA = Path(__file__).parents[1] / "examples" / "adult.toml"
 
@@ -42,7 +43,7 @@ def main() -> None:
     print("| Model | Encoding | Mechanism | Mean accuracy | Lowest | Highest |")
     print("| --- | --- | --- | --- | --- | --- |")
     for model in args.models.split(","):
-        job = TableJob(args.epsilon, model=model, recipe=Recipe(lr=args.lr))
+        job = Job(args.epsilon, model=model, recipe=Recipe(lr=args.lr))
         for encoding, schema in schemas.items():
             runs = [train_table(rows, schema, job) for _ in range(args.runs)]
             scores = [run.scores(test)["accuracy"] for run in runs]

@@ -102,7 +102,9 @@ def test_a_label_that_is_a_cell_does_not_make_its_row_the_header(tmp_path, rows,
         read_table(saved(tmp_path, rows), Schema(label=label))
 
 
-@pytest.mark.parametrize("header", ["0,1,2,outcome", "2020,2021,2022,outcome", "a,smoker,b,outcome"])
+@pytest.mark.parametrize(
+    "header", ["0,1,2,outcome", "2020,2021,2022,outcome", "a,smoker,b,outcome"]
+)
 def test_the_label_vouches_for_an_unusual_header(tmp_path, header):
     frame = read_table(saved(tmp_path, f"{header}\n0,smoker,7,ill\n"), Schema(label="outcome"))
     assert list(frame.columns) == header.split(",")

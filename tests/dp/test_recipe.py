@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from reticent.dp.recipe import NO_CLASS, Recipe, table_trainer
+from reticent.dp.recipe import NO_CLASS, Protection, Recipe, table_trainer
 from reticent.nets.table import build_net
 
 
@@ -17,14 +17,14 @@ def separable(rows):
 def test_defaults_fit_a_tiny_table_without_privacy(kind):
     features, targets = separable(17)
     net = build_net(kind, 5, 2, seed=0)
-    list(table_trainer(net, features, targets, Recipe(), math.inf))
+    list(table_trainer(net, features, targets, Recipe(), Protection(math.inf)))
     assert (net(torch.from_numpy(features)).argmax(dim=1).numpy() == targets).mean() > 0.9
 
 
 def test_steps_follow_the_rate_and_its_cooldown():
     net = build_net("linear", 5, 2, seed=0)
     recipe = Recipe(epochs=6, batch_size=10, lr=0.2, momentum=0.0, cooldown=0.5, sampling="fixed")
-    trainer = table_trainer(net, *separable(10), recipe, 1.0)
+    trainer = table_trainer(net, *separable(10), recipe, Protection(1.0))
     weight, rates = net.layers[0].weight, []
     for _ in range(len(trainer)):
         before = weight.detach().clone()
@@ -35,5 +35,5 @@ def test_steps_follow_the_rate_and_its_cooldown():
 
 def test_a_row_without_a_class_counts_as_zero():
     net = build_net("linear", 5, 2, seed=0)
-    table_trainer(net, separable(8)[0], np.full(8, NO_CLASS), Recipe(), math.inf).step()
+    table_trainer(net, separable(8)[0], np.full(8, NO_CLASS), Recipe(), Protection(math.inf)).step()
     assert not net.layers[0].weight.grad.any()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from reticent.secure.client import Usage
     from reticent.store.prediction import Prediction
 
+_MOST_LOGITS_SHOWN = 20  # A next-word model has thousands. --json and --out give them all.
+
 
 def results_object(predictions: Sequence["Prediction"]) -> dict[str, Any]:
     return {"results": [{"label": one.label, "logits": list(one.logits)} for one in predictions]}
@@ -33,7 +35,7 @@ def deliver(predictions: Sequence["Prediction"], out: Path | None, force: bool) 
         console().print(f"Wrote {len(rows):,} results to {out}.")
     elif rows:
         shown = [name for name in rows[0] if not name.startswith("logit_")]
-        has_logits = len(shown) < len(rows[0])
+        has_logits = 0 < len(rows[0]) - len(shown) <= _MOST_LOGITS_SHOWN
         table = Table(*shown, *["logits"] * has_logits, box=None, pad_edge=False)
         for row, one in zip(rows, predictions, strict=True):
             logits = " ".join(f"{logit:.3f}" for logit in one.logits)

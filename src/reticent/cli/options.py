@@ -30,6 +30,9 @@ Cooldown = Annotated[
     float | None,
     Option("--cooldown", min=0, max=1, help="The last share of steps, over which the rate falls."),
 ]
+MaxTokens = Annotated[
+    int | None, Option("--max-tokens", min=1, help="The longest text; what is longer is cut.")
+]
 Device = Annotated[str | None, Option("--device", help="A torch device, such as cpu or cuda.")]
 Seed = Annotated[
     int | None,

@@ -12,9 +12,8 @@ from reticent.cli.common import Debug, Force, Json, command, print_facts, progre
 from reticent.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from reticent.data.schema import Schema
+    from reticent.cli.train_inputs import Inputs
+    from reticent.dp.job import Job, Trained
     from reticent.store.card import PrivacyCard
 
 
@@ -24,15 +23,35 @@ def train(
     epsilon: Annotated[
         float, Option(metavar="E", help="The privacy budget: less is more private, inf is none.")
     ],
-    model: Annotated[Literal["linear", "mlp"], Option(help="What to train.")] = "linear",
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="linear (the default for a table), mlp (for images), cnn, lstm, or a Hugging "
+            "Face encoder by name or folder.",
+        ),
+    ] = None,
     task: Annotated[
-        Literal["classify", "regress"] | None, Option(help="Default: the schema's, or classify.")
+        Literal["classify", "regress", "next-word"] | None,
+        Option(help="Default: the schema's, or classify."),
+    ] = None,
+    user: Annotated[
+        str | None, Option(metavar="COL", help="Protect all rows of one user, not one row.")
     ] = None,
     label: options.Label = None,
+    texts: options.Text = None,
     classes: options.Classes = None,
     schema_file: options.SchemaFile = None,
     public: Annotated[
-        Path | None, Option(metavar="FILE", help="Public rows that describe the columns for free.")
+        Path | None,
+        Option(metavar="FILE", help="Public rows that give the encoding or vocabulary for free."),
+    ] = None,
+    plan: Annotated[
+        Path | None, Option(metavar="FILE", help="A mechanism saved by `reticent plan --out`.")
+    ] = None,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="A secret folder from which a run resumes.")
     ] = None,
     test: options.TestFile = None,
     epochs: options.Epochs = None,
@@ -41,6 +60,7 @@ def train(
     optimizer: options.Optimizer = None,
     momentum: options.Momentum = None,
     cooldown: options.Cooldown = None,
+    max_tokens: options.MaxTokens = None,
     device: options.Device = "cpu",
     delta: options.Delta = None,
     clip: options.Clip = None,
@@ -51,31 +71,33 @@ def train(
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
-    """Train a model on a table under differential privacy."""
+    """Train a model on a table, images or text under differential privacy."""
     with command(as_json, debug) as result:
+        from reticent.cli.train_inputs import kind_of, read_inputs
         from reticent.data.reader import read_table
         from reticent.data.schema import load_schema
         from reticent.store.atomic import check_free
 
         start = time.perf_counter()
-        if out.is_file():
-            raise InputError(f"{out} is a file. Give --out the name of a folder.")
+        _check_paths(file, public, out, state)
         check_free(out, force)
-        if public and public.exists() and file.exists() and public.samefile(file):
-            raise InputError(f"{file} cannot be both private and --public. Leave --public out.")
+        kind = kind_of(model, task, bool(texts or max_tokens))
+        if kind == "next-word" and (label or classes):
+            raise InputError("The next word is the label. Drop --label and --classes.")
         schema = load_schema(schema_file, label=label, classes=classes, task=task)
-        rows, schema = _read_rows(file, schema)
-        public_rows = read_table(public, schema) if public else None
-        test_rows = _read_test(test, rows, schema) if test else None
+        inputs = read_inputs(file, schema, kind, texts or (), user)
+        public_rows = read_table(public, inputs.schema) if public else None
+        test_rows = inputs.read_test(test) if test else None
 
+        from reticent.dp.job import Job
         from reticent.dp.recipe import Recipe
-        from reticent.dp.tables import TableJob, train_table
 
         fit = epochs, batch_size, lr, optimizer, momentum, cooldown
-        recipe = Recipe(*fit, clip, mechanism, sampling, device or "cpu")
-        job = TableJob(epsilon, delta, model, recipe, public_rows, seed)
+        recipe = Recipe(*fit, clip, mechanism, sampling, device or "cpu", plan, state)
         with progress("Training") as advance:
-            trained = train_table(rows, schema, job, advance)
+            columns = user, inputs.texts, max_tokens
+            job = Job(epsilon, delta, model, recipe, public_rows, seed, *columns, advance)
+            trained = _learn(inputs, job)
         trained.save(out, force)
         try:
             scores = {} if test_rows is None else trained.scores(test_rows)
@@ -92,6 +114,7 @@ def train_object(
     return {
         "epsilon": card.epsilon,
         "delta": card.delta,
+        "unit": card.unit,
         "mechanism": card.mechanism,
         "sampling": card.sampling,
         "estimated_encoding": card.details.get("estimated_encoding"),
@@ -101,43 +124,39 @@ def train_object(
     }
 
 
-def _read_rows(file: Path, schema: "Schema") -> tuple["pd.DataFrame", "Schema"]:
-    """Numbers the columns of a file that has no header."""
-    from reticent.data.layout import NoHeaderError
-    from reticent.data.reader import read_table
+def _learn(inputs: "Inputs", job: "Job") -> "Trained":
+    """Each kind imports only its own libraries, which take seconds to load."""
+    if inputs.kind == "text":
+        from reticent.dp.texts import train_text
 
-    try:
-        return read_table(file, schema), schema
-    except NoHeaderError as error:
-        names = [f"column_{number}" for number in range(1, error.width + 1)]
-    if not any(map(schema.is_label, names)):
-        raise InputError(
-            f"{file} seems to have no header, so its columns are {names[0]} to {names[-1]}. Name "
-            f"the label so (--label {names[-1]}), or list your own `names` in a schema."
-        )
-    schema = schema.replace(names=names)
-    return read_table(file, schema), schema
+        return train_text(inputs.rows, inputs.schema, job)
+    if inputs.kind == "next-word":
+        from reticent.dp.next_word import train_next_word
+
+        return train_next_word(inputs.rows, job)
+    from reticent.dp.tables import train_table
+
+    return train_table(inputs.rows, inputs.schema, job)
 
 
-def _read_test(file: Path, rows: "pd.DataFrame", schema: "Schema") -> "pd.DataFrame":
-    """Refuses a wrong file before any of the budget is spent."""
-    from reticent.data.cells import find_column
-    from reticent.data.reader import read_table
-
-    test = read_table(file, schema)
-    for name in rows.columns.difference(schema.ignore):
-        find_column(test, name)
-    return test
+def _check_paths(file: Path, public: Path | None, out: Path, state: Path | None) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file. Give --out the name of a folder.")
+    if public and public.resolve() == file.resolve():
+        raise InputError(f"{file} cannot be both private and --public. Leave --public out.")
+    if state and state.resolve().is_relative_to(out.resolve()):
+        raise InputError(f"{state} is secret and {out} is for publishing. Keep --state outside it.")
 
 
 def _facts(result: Mapping[str, Any]) -> dict[str, str]:
     facts = {"privacy": "none: the model can reveal its training rows"}
     if result["epsilon"] is not None:
-        facts["privacy"] = f"ε = {result['epsilon']:.4g}, δ = {result['delta']:.3g} for each row"
+        budget = f"ε = {result['epsilon']:.4g}, δ = {result['delta']:.3g}"
+        facts["privacy"] = f"{budget} for each {result['unit']}"
         facts["mechanism"] = f"{result['mechanism']}, {result['sampling']} sampling"
     if estimate := result["estimated_encoding"]:
         facts["encoding"] = (
-            f"{len(estimate['columns'])} columns estimated privately "
+            f"{len(estimate['columns'])} of the columns estimated privately "
             f"(ε = {estimate['epsilon']:.3g} alone, included above)"
         )
     scores = {name: result.get(name) for name in ("accuracy", "rmse", "r2")}

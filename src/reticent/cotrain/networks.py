@@ -17,7 +17,7 @@ from reticent.cotrain.estimators import Classifier
 from reticent.cotrain.messages import UNLABELLED, Consensus, Labels, Terms
 from reticent.cotrain.rows import Rows
 from reticent.cotrain.training import Training
-from reticent.dp.recipe import Recipe, table_trainer
+from reticent.dp.recipe import Protection, Recipe, table_trainer
 from reticent.errors import InputError
 from reticent.nets.table import build_net
 
@@ -46,8 +46,7 @@ class NetworkLearner:
             features.numpy(),
             labels.astype(np.int64),
             training.recipe or Recipe(),
-            training.epsilon,
-            training.delta,
+            Protection(training.epsilon, training.delta),
         )
         self.model.to(self._device)
         self.guarantee = self._trainer.guarantee if training.private else None

@@ -1,4 +1,8 @@
-"""Tables in binary files and folders: xlsx, Parquet, NumPy archives, and images by class."""
+"""Tables in binary files and folders: xlsx, Parquet, NumPy archives, and images by class.
+
+A frame's `attrs` name the columns that hold `images`, and say if those have `one_shape`. Both
+follow from the file's layout, which no single row decides.
+"""
 
 import warnings
 import zipfile
@@ -56,6 +60,7 @@ def read_parquet(path: Path, schema: Schema) -> pd.DataFrame:
         table = file.read()
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
         frame = pd.DataFrame({name: _series(table[name]) for name in names})
+    frame.attrs["images"] = [name for name in names if _holds_bytes(table[name].type)]
     return frame.set_axis(range(1, len(frame) + 1))
 
 
@@ -74,6 +79,7 @@ def read_arrays(path: Path, names: list[str], schema: Schema) -> pd.DataFrame:
     check_limit(path, len(inputs), MAX_ROWS, "rows")
     if inputs.ndim > 2:
         frame = pd.DataFrame({"image": pd.Series(list(inputs), dtype=object)})
+        frame.attrs.update(images=["image"], one_shape=True)
     else:
         check_limit(path, inputs[:1].size, MAX_COLUMNS, "columns")
         frame = pd.DataFrame(inputs).add_prefix("x")
@@ -95,6 +101,7 @@ def read_image_folder(folder: Path, schema: Schema) -> pd.DataFrame:
         warnings.warn(f"{folder}: not images, so skipped: {listing(others, 3)}.", stacklevel=2)
     files = [path for path in files if path.suffix.lower() in SUFFIXES]
     frame = pd.DataFrame({"image": [folder / path for path in files]}, list(map(str, files)))
+    frame.attrs["images"] = ["image"]
     if any(len(path.parts) > 1 for path in files):
         frame[schema.label] = [path.parts[0] if len(path.parts) > 1 else "" for path in files]
     return frame
@@ -106,6 +113,12 @@ def _series(column: pa.ChunkedArray) -> pd.Series:
         return pd.Series(column.to_pylist(), dtype=object)
     # As text, so that one null cannot turn a column's integers into floats.
     return column.cast(pa.large_string()).to_pandas()
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" for field in kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
 def _check_unpacked_size(path: Path) -> None:

@@ -19,13 +19,13 @@ FEATURE_BOUND = 8.0
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """A schema that is complete enough to turn rows into a model's inputs and targets."""
+class Target:
+    """A schema whose label is described well enough to be learnt."""
 
     schema: Schema
 
     def __post_init__(self) -> None:
-        inputs, label = self.schema.inputs(), self.schema.label
+        label = self.schema.label
         if self._target.type not in ("category", "number") or self._target.lacks:
             raise InputError(
                 f"The classes or range of the label column {label!r} are unknown. Name the column "
@@ -36,6 +36,51 @@ class Encoding:
                 f"The label {label!r} needs two classes or more, and has {list(self.classes)}. "
                 "List them all with --classes."
             )
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The class names, or None for regression."""
+        return self._target.categories
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    def targets(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """Each row's class index, or for regression its scaled value."""
+        cells = Cells(frame, self.schema.label, self.schema)
+        cells.refuse(pd.isna(cells.keys()), "is a missing label. Fill it in or remove the row")
+        if self.classes is None:
+            return _standardize(cells.numbers(), self._target).astype(np.float32)
+        indices = cells.positions(self.classes)
+        cells.refuse(
+            indices == len(self.classes),
+            f"is not one of the classes {listing(self.classes)}. List it with --classes, or "
+            "rename it with the schema's label_map",
+        )
+        return indices
+
+    def decode_target(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """A regressor's outputs in the label's own units. A classifier's logits pass unchanged."""
+        values = np.asarray(outputs, np.float64)
+        if self.classes is not None:
+            return values
+        center, spread = _center_and_spread(self._target)
+        values = values * spread + center
+        return np.sign(values) * np.expm1(abs(values)) if self._target.scale == "log" else values
+
+    @property
+    def _target(self) -> Column:
+        return self.schema.column(self.schema.label)
+
+
+@dataclass(frozen=True)
+class Encoding(Target):
+    """A schema that is complete enough to turn rows into a model's inputs and targets."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        inputs = self.schema.inputs()
         if not inputs:
             raise InputError("No column is left to learn from. Describe some in the schema.")
         for name, column in inputs.items():
@@ -56,17 +101,14 @@ class Encoding:
         return self.schema.to_json()
 
     @property
-    def classes(self) -> tuple[str, ...] | None:
-        """The class names, or None for regression."""
-        return self._target.categories
-
-    @property
-    def outputs(self) -> int:
-        return 1 if self.classes is None else len(self.classes)
-
-    @property
     def width(self) -> int:
         return sum(map(_width, self.schema.inputs().values()))
+
+    @property
+    def image(self) -> tuple[int, int, int] | None:
+        """The (channels, height, width) of the input, if that is one image and nothing else."""
+        first, *others = self.schema.inputs().values()
+        return first.shape if first.type == "image" and not others else None
 
     @property
     def feature_names(self) -> list[str]:
@@ -95,33 +137,6 @@ class Encoding:
             _fill(block, Cells(frame, name, self.schema), column)
             start += block.shape[1]
         return features
-
-    def targets(self, frame: pd.DataFrame) -> NDArray[Any]:
-        """Each row's class index, or for regression its scaled value."""
-        cells = Cells(frame, self.schema.label, self.schema)
-        cells.refuse(pd.isna(cells.keys()), "is a missing label. Fill it in or remove the row")
-        if self.classes is None:
-            return _standardize(cells.numbers(), self._target).astype(np.float32)
-        indices = cells.positions(self.classes)
-        cells.refuse(
-            indices == len(self.classes),
-            f"is not one of the classes {listing(self.classes)}. List it with --classes, or "
-            "rename it with the schema's label_map",
-        )
-        return indices
-
-    def decode_target(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
-        """A regressor's outputs in the label's own units. A classifier's logits pass unchanged."""
-        values = np.asarray(outputs, np.float64)
-        if self.classes is not None:
-            return values
-        center, spread = _center_and_spread(self._target)
-        values = values * spread + center
-        return np.sign(values) * np.expm1(abs(values)) if self._target.scale == "log" else values
-
-    @property
-    def _target(self) -> Column:
-        return self.schema.column(self.schema.label)
 
 
 def on_scale(values: NDArray[np.float64], column: Column) -> NDArray[np.float64]:

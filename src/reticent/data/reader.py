@@ -53,8 +53,12 @@ def read_texts(frame: pd.DataFrame, columns: Sequence[str]) -> list[str] | list[
             f"Name the text column of {source_of(frame)} with --text, twice for pairs. "
             f"It has {listing(frame.columns)}."
         )
-    texts = [find_column(frame, name).astype("str").fillna("").tolist() for name in names]
+    texts = [read_column(frame, name) for name in names]
     return texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
+
+
+def read_column(frame: pd.DataFrame, name: str) -> list[str]:
+    return find_column(frame, name).astype("str").fillna("").tolist()
 
 
 def _with_tidy_names(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:

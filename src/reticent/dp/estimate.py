@@ -23,10 +23,14 @@ from reticent.dp.statistics import Statistics
 from reticent.dp.workloads import Array
 from reticent.errors import InputError
 
-# What the estimate would cost on its own. Composition is far below additive, so it leaves
-# training about nine tenths of ε.
+# The most that the estimate would cost on its own. Composition is far below additive, so it
+# leaves training about nine tenths of ε.
 EPSILON_SHARE = 0.4
 DELTA_SHARE = 0.5
+
+_LEAST_EPSILON_SHARE = 0.15  # Less would hardly lower the noise of training.
+_AMPLE_ROWS = 10_000  # Times 1/ε: enough for one column to name a value that 1 in 400 hold.
+_ANY_IMAGE = (3, 32, 32)  # For images of which few have the same size.
 
 _LABEL_SHARE = 0.2  # Of the release, beyond a column's own: without a label there is no model.
 _SURVEY_SHARE = 0.6  # Of a column's share, for its first histogram.
@@ -39,16 +43,25 @@ _EDGES = {
 }
 
 
+def estimate_release(own_epsilon: float, delta: float) -> Release:
+    """The release of an estimate that would cost `own_epsilon`, in a run of `delta` in all."""
+    own_delta = DELTA_SHARE * delta
+    if own_epsilon < MIN_EPSILON or own_delta < MIN_DELTA:
+        raise InputError(
+            "The budget is too small to estimate an encoding from. Give --schema or --public."
+        )
+    return calibrate(Release(1.0, failure=own_delta / 2), own_epsilon, own_delta)
+
+
 def estimate_schema(
     schema: Schema, rows: pd.DataFrame, epsilon: float, delta: float
 ) -> tuple[Schema, Release]:
     """The completed schema, and the release to account, for a run of (epsilon, delta) in all."""
-    own_epsilon, own_delta = EPSILON_SHARE * epsilon, DELTA_SHARE * delta
-    if own_epsilon < MIN_EPSILON or own_delta < MIN_DELTA:
-        raise InputError("The budget is too small to estimate an encoding from. Give --schema.")
-    release = calibrate(Release(1.0, failure=own_delta / 2), own_epsilon, own_delta)
-    statistics = Statistics(release)
     gaps = schema.gaps(rows)
+    ample = _AMPLE_ROWS * math.sqrt(len(gaps)) / len(rows)
+    own_epsilon = min(max(ample, _LEAST_EPSILON_SHARE * epsilon), EPSILON_SHARE * epsilon)
+    release = estimate_release(own_epsilon, delta)
+    statistics = Statistics(release)
     bonus = _LABEL_SHARE * any(map(schema.is_label, gaps))
     columns = {}
     for name in gaps:
@@ -62,7 +75,7 @@ def estimate_schema(
                 "give its range in the schema."
             )
     unusable = [name for name in gaps if name not in columns]
-    if len(unusable) == len(gaps.keys() | schema.inputs().keys()) - bool(bonus):
+    if unusable and len(unusable) == len(gaps.keys() | schema.inputs().keys()) - bool(bonus):
         raise InputError(
             f"{len(rows)} rows are too few to learn an encoding privately at epsilon {epsilon:g}. "
             "Describe the columns with --schema (`reticent schema` drafts one), or give --public."
@@ -89,7 +102,7 @@ class _Estimator:
         if known.type == "category":
             return self._categorical(self.statistics.histogram(self._spellings(), self.share))
         if known.type == "image":
-            raise InputError(f"Give the image column {self.name!r} its shape in the schema.")
+            return self._image(self.share)
 
         # One histogram finds the type too: a row counts for a bin of numbers or dates, or a word.
         kinds = [known.type] if known.type else list(_EDGES)
@@ -118,6 +131,13 @@ class _Estimator:
     def _numbers(self, kind: str) -> Array:
         typed = {self.name: self.schema.column(self.name).replace(type=kind)}
         return Cells(self.rows, self.name, self.schema.with_columns(typed)).numbers(lenient=True)
+
+    def _image(self, share: float) -> Column:
+        """Of the commonest shape."""
+        cells = Cells(self.rows, self.name, self.schema)
+        shapes = (cells.image(row).shape for row in range(len(self.rows)))
+        shape = next(iter(self.statistics.histogram(shapes, share)), _ANY_IMAGE)
+        return self.schema.column(self.name).replace(type="image", shape=shape)
 
     def _categorical(self, counts: Mapping[Hashable, float]) -> Column | None:
         """The commonest categories, each in its commonest spelling."""

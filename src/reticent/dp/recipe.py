@@ -1,10 +1,12 @@
-"""How the built-in table models are trained, with defaults that need no tuning."""
+"""How the built-in models are trained: settings into a trainer."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -12,23 +14,24 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from reticent.dp.accounting import Release
+from reticent.dp.batches import Collate
+from reticent.dp.clipping.clipper import Loss
+from reticent.dp.defaults import Defaults, row_defaults
 from reticent.dp.trainer import Trainer
 from reticent.dp.workloads import Workload
 from reticent.errors import InputError
 
 NO_CLASS = -1  # A row with this target counts as zero.
 
-_EPOCHS = 20
-_STEPS_AN_EPOCH = 8
-_MIN_BATCH_SIZE, _MAX_BATCH_SIZE = 8, 4096
-_MOMENTUM = 0.9
-_COOLDOWN = 0.5
-_ADAM_RATE = 0.02
+_CHECKPOINT_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings for one run. None stands for the default, which depends on public facts only."""
+    """Settings for one run. None stands for the default, which depends on public facts only.
+
+    With `state`, call the trainer's `checkpoint` before releasing anything of an unfinished run.
+    """
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -40,6 +43,8 @@ class Recipe:
     mechanism: str = "auto"
     sampling: str = "auto"
     device: str = "cpu"
+    plan: Any = None
+    state: Path | None = None
 
     def __post_init__(self) -> None:
         if self.optimizer not in (None, "sgd", "adam"):
@@ -53,39 +58,59 @@ class Recipe:
             raise InputError(f"Torch has no device {self.device!r} here. Use cpu.") from None
 
 
-def table_trainer(
-    model: nn.Module,
-    features: NDArray[Any],
-    targets: NDArray[Any],
-    recipe: Recipe,
-    epsilon: float,
-    delta: float | None = None,
-    spent: Sequence[Release] = (),
+@dataclass(frozen=True)
+class Examples:
+    """What a model learns from."""
+
+    dataset: Any
+    loss: Loss
+    collate: Collate | None = None
+
+
+@dataclass(frozen=True)
+class Protection:
+    """(ε, δ) for each row, or each of the rows' `users`, with what is `spent` counted in."""
+
+    epsilon: float
+    delta: float | None = None
+    spent: tuple[Release, ...] = ()
+    users: NDArray[Any] | None = None
+
+    def units(self, rows: int) -> int:
+        return rows if self.users is None else len(np.unique(self.users))
+
+
+def build_trainer(
+    model: nn.Module, examples: Examples, recipe: Recipe, defaults: Defaults, protection: Protection
 ) -> Trainer:
-    """A trainer that classifies if the targets are integers, and otherwise regresses."""
-    rows, classify = len(features), targets.dtype.kind in "iu"
-    dataset = TensorDataset(
-        torch.tensor(features, dtype=torch.float32),
-        torch.tensor(targets, dtype=torch.int64 if classify else torch.float32),
-    )
-    optimizer = _optimizer(model.to(recipe.device), recipe, _sgd_rate(rows, epsilon, classify))
-    batch_size = min(max(math.ceil(rows / _STEPS_AN_EPOCH), _MIN_BATCH_SIZE), _MAX_BATCH_SIZE)
+    """A trainer whose optimizer and cooldown are wired: only its steps remain to be taken."""
+    chosen = _overrule(defaults, recipe)
+    parameters = [p for p in model.to(recipe.device).parameters() if p.requires_grad]
+    optimizer: torch.optim.Optimizer
+    if chosen.optimizer == "adam":
+        betas = chosen.momentum, 0.999
+        optimizer = torch.optim.Adam(parameters, recipe.lr or chosen.adam_rate, betas)
+    else:
+        optimizer = torch.optim.SGD(parameters, recipe.lr or chosen.sgd_rate, chosen.momentum)
     trainer = Trainer(
         model,
         optimizer,
-        dataset,
-        _cross_entropy if classify else _squared_error,
-        epsilon=epsilon,
-        delta=delta,
-        epochs=_EPOCHS if recipe.epochs is None else recipe.epochs,
-        batch_size=batch_size if recipe.batch_size is None else recipe.batch_size,
-        clip=1.0 if recipe.clip is None else recipe.clip,
+        examples.dataset,
+        examples.loss,
+        epsilon=protection.epsilon,
+        delta=protection.delta,
+        epochs=chosen.epochs,
+        batch_size=chosen.batch_size,
+        clip=chosen.clip,
         mechanism=recipe.mechanism,
         sampling=recipe.sampling,
-        spent=spent,
+        collate=examples.collate,
+        plan=recipe.plan,
+        spent=protection.spent,
+        **({} if protection.users is None else {"users": protection.users}),
+        **({} if recipe.state is None else {"state": recipe.state}),
     )
-    cooldown = _COOLDOWN if recipe.cooldown is None else recipe.cooldown
-    rates = optimizer.defaults["lr"] * Workload(len(trainer), cooldown=cooldown).rates()
+    rates = optimizer.defaults["lr"] * Workload(len(trainer), cooldown=chosen.cooldown).rates()
 
     def set_rate(*_: object) -> None:
         optimizer.param_groups[0]["lr"] = float(rates[trainer.completed - 1])
@@ -94,27 +119,36 @@ def table_trainer(
     return trainer
 
 
-def _sgd_rate(rows: int, epsilon: float, classify: bool) -> float:
-    if epsilon == math.inf:
-        return 0.1 if classify else 0.03  # Nothing clips the gradient of a squared error.
-    # The noise falls with rows · ε, and the less there is, the farther it pays to go.
-    return min(0.003 * math.sqrt(rows * max(0.0, epsilon)), 0.5)
+def table_trainer(
+    model: nn.Module,
+    features: NDArray[Any],
+    targets: NDArray[Any],
+    recipe: Recipe,
+    protection: Protection,
+) -> Trainer:
+    """For encoded rows. It classifies if the targets are integers, and otherwise regresses."""
+    dataset = TensorDataset(torch.as_tensor(features, dtype=torch.float32), target_tensor(targets))
+    classify = targets.dtype.kind in "iu"
+    defaults = row_defaults(model, protection.units(len(features)), protection.epsilon, classify)
+    return build_trainer(model, Examples(dataset, _row_losses), recipe, defaults, protection)
 
 
-def _optimizer(model: nn.Module, recipe: Recipe, sgd_rate: float) -> torch.optim.Optimizer:
-    momentum = _MOMENTUM if recipe.momentum is None else recipe.momentum
-    if recipe.optimizer == "adam":
-        return torch.optim.Adam(model.parameters(), recipe.lr or _ADAM_RATE, (momentum, 0.999))
-    return torch.optim.SGD(model.parameters(), recipe.lr or sgd_rate, momentum)
+def target_tensor(targets: NDArray[Any]) -> Tensor:
+    return torch.tensor(targets, dtype=torch.int64 if targets.dtype.kind in "iu" else torch.float32)
 
 
-def _cross_entropy(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
-    features, classes = batch
-    return functional.cross_entropy(
-        model(features), classes, reduction="none", ignore_index=NO_CLASS
-    )
+def target_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy against class numbers, and half the squared error against values."""
+    if targets.is_floating_point():
+        return (outputs.reshape(targets.shape) - targets).square() / 2
+    return functional.cross_entropy(outputs, targets, reduction="none", ignore_index=NO_CLASS)
 
 
-def _squared_error(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
-    features, values = batch
-    return (model(features).reshape(values.shape) - values).square() / 2
+def _row_losses(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+    features, targets = batch
+    return target_losses(model(features), targets)
+
+
+def _overrule(defaults: Defaults, recipe: Recipe) -> Defaults:
+    given = {field.name: getattr(recipe, field.name, None) for field in fields(defaults)}
+    return replace(defaults, **{name: x for name, x in given.items() if x is not None})

@@ -6,7 +6,7 @@ are not known in advance are selected by Gaussian thresholding (Wilkins et al., 
 that one held by a single row shows is the release's `failure`.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
@@ -45,6 +45,22 @@ class Statistics:
             every[i]: round(float(noisy[i]), _DIGITS)
             for i in sorted(shown, key=lambda i: -noisy[i])
         }
+
+    def union(self, sets: Iterable[Sequence[str]], most: int, share: float) -> list[str]:
+        """The values that many rows hold, the commonest first. A row has up to `most` of them.
+
+        A row of t values gives each the weight 1/√t (weighted Gaussian, Gopi et al., 2020).
+        """
+        weights: defaultdict[str, float] = defaultdict(float)
+        for values in sets:
+            own = set(values[:most])
+            for value in own:
+                weights[value] += len(own) ** -0.5
+        noisy = np.array(list(weights.values())) + self._noise(len(weights), share)
+        sizes = np.arange(1, most + 1)
+        margins = -self.deviation(share) * ndtri(self._release.failure * share / sizes)
+        threshold, every = (sizes**-0.5 + margins).max(), list(weights)
+        return [every[i] for i in np.argsort(-noisy) if noisy[i] > threshold]
 
     def total(self, values: Array, bound: float, share: float) -> float:
         """The noisy sum of one value a row, each cut to ±bound. NaN counts as zero."""

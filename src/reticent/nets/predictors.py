@@ -41,11 +41,16 @@ def load(model: str | Path) -> Predictor:
     config, card = read_config(folder), read_card(folder)
     # Each kind imports only its own libraries, which take seconds to load.
     match config.get("model_type"):
-        case "reticent-linear" | "reticent-mlp":
+        case "reticent-linear" | "reticent-mlp" | "reticent-cnn":
             from reticent.nets.saving import load_net
 
             net, encoding = load_net(folder)
             return _table_predictor(encoding, card, net.logits)
+        case "reticent-lstm":
+            from reticent.nets.saving import load_word_net
+
+            lstm = load_word_net(folder)
+            return Predictor(lstm.words, None, card, lstm.logits)
         case "reticent-trees":
             from reticent.store.tree_model import read_tree_model
 
@@ -58,7 +63,7 @@ def load(model: str | Path) -> Predictor:
             )
     from reticent.nets.transformer import TextModel
 
-    transformer = TextModel(folder)
+    transformer = TextModel.from_folder(folder)
     return Predictor(transformer.classes, None, card, transformer.logits)
 
 

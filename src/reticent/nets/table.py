@@ -1,27 +1,27 @@
-"""The `linear` and `mlp` models for encoded table rows."""
+"""The `linear` and `mlp` models, and the choice among the networks for encoded rows."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reticent.errors import InputError
+from reticent.nets.cnn import ConvNet
+from reticent.nets.rows import ImageShape, RowNet
+from reticent.nets.seeding import seeded
 from reticent.store.table_model import Activation
 
-_HIDDEN_SIZES = {"linear": (), "mlp": (64,)}
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}
 
 
-class TableNet(nn.Module):
+class TableNet(RowNet):
     """Dense layers of the given sizes, inputs first, with an activation between layers."""
 
-    def __init__(self, sizes: Sequence[int], activation: Activation = "relu") -> None:
+    def __init__(
+        self, sizes: Sequence[int], activation: Activation = "relu", image: ImageShape | None = None
+    ) -> None:
         super().__init__()
-        self.sizes = tuple(sizes)
-        self.activation = activation
+        self.sizes, self.activation, self.image = tuple(sizes), activation, image
         self.layers = nn.ModuleList(nn.Linear(*ends) for ends in pairwise(sizes))
         self.between = _ACTIVATIONS[activation]()
 
@@ -31,17 +31,29 @@ class TableNet(nn.Module):
             features = self.between(layer(features))
         return last(features)
 
-    @torch.no_grad()
-    def logits(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        """`forward` on arrays, on whichever device holds the model."""
-        return self(torch.tensor(features, device=next(self.parameters()).device)).cpu().numpy()
 
-
-def build_net(kind: str, inputs: int, outputs: int, *, seed: int | None = None) -> TableNet:
-    """An untrained model. The seed fixes its weights and leaves torch's own generator alone."""
-    if kind not in _HIDDEN_SIZES:
-        raise InputError(f"There is no built-in model {kind!r}. Choose linear or mlp.")
-    with torch.random.fork_rng(devices=[], enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(seed)
-        return TableNet((inputs, *_HIDDEN_SIZES[kind], outputs))
+def build_net(
+    kind: str,
+    inputs: int,
+    outputs: int,
+    *,
+    seed: int | None = None,
+    image: ImageShape | None = None,
+) -> RowNet:
+    """An untrained model. `image` is the shape of a row, if that is a flattened image."""
+    with seeded(seed):
+        match kind, image:
+            case "linear", _:
+                return TableNet((inputs, outputs), image=image)
+            case "mlp", None:
+                return TableNet((inputs, 64, outputs))
+            case "mlp", _:
+                return TableNet((inputs, 128, outputs), "tanh", image)
+            case "cnn", _:
+                if image is None:
+                    raise InputError(
+                        "The cnn reads one image a row and nothing else. Use linear or mlp, or "
+                        "add the other columns to `ignore` in the schema."
+                    )
+                return ConvNet(image, outputs)
+    raise InputError(f"There is no built-in model {kind!r}. Choose linear, mlp or cnn.")
