@@ -1,8 +1,17 @@
+import tempfile
 from pathlib import Path
 
 import pytest
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    """Keeps plans out of the user's cache, during collection and in child processes too."""
+    folder, environment = tempfile.TemporaryDirectory(), pytest.MonkeyPatch()
+    environment.setenv("RETICENT_CACHE", folder.name)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(environment.undo)
 
 
 @pytest.fixture(scope="session")

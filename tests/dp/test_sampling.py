@@ -29,4 +29,4 @@ def test_poisson_takes_each_row_in_each_step_independently(rate):
 
 
 def test_poisson_at_rate_one_takes_every_row():
-    assert sampler(Poisson(1, 1.0), 4, KEY)(0).tolist() == [0, 1, 2, 3]
+    assert sorted(sampler(Poisson(1, 1.0), 4, KEY)(0)) == [0, 1, 2, 3]

@@ -48,5 +48,7 @@ Delta = Annotated[
     Option("--delta", metavar="D", help="Default: the smaller of 1e-5 and 1/(10 × rows)."),
 ]
 Clip = Annotated[float | None, Option("--clip", help="The bound on one row's gradient norm.")]
-Mechanism = Annotated[str, Option("--mechanism", help="auto, dense or independent.")]
-Sampling = Annotated[str, Option("--sampling", help="auto, fixed or poisson.")]
+Mechanism = Annotated[
+    str, Option("--mechanism", help="auto, dense, banded, toeplitz, blt, fft, tree or independent.")
+]
+Sampling = Annotated[str, Option("--sampling", help="auto, fixed, poisson or separated.")]

@@ -10,7 +10,7 @@ from reticent.cli import options
 from reticent.cli.common import Debug, Json, command, print_facts
 
 if TYPE_CHECKING:
-    from reticent.dp.planning import Plan
+    from reticent.dp.plans import Plan
 
 
 def plan(

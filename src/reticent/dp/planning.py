@@ -1,61 +1,17 @@
 """Choosing a mechanism and its noise, from public quantities only."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-from reticent.dp.accounting import Release, calibrate, check_budget
-from reticent.dp.mechanisms import FAMILIES
-from reticent.dp.mechanisms.base import Mechanism
-from reticent.dp.participation import FixedOrder, Participation, Poisson
-from reticent.dp.workloads import Array, Workload
+from reticent.dp.candidates import every_candidate, named_candidates
+from reticent.dp.mechanisms import MECHANISMS
+from reticent.dp.participation import Separated, most_groups
+from reticent.dp.plans import Plan, assess
+from reticent.dp.request import Budget, Options, Request
+from reticent.dp.workloads import Workload
 from reticent.errors import InputError
-
-
-@dataclass(frozen=True)
-class Budget:
-    """(ε, δ) for training together with what was already `spent` on the same rows."""
-
-    epsilon: float
-    delta: float
-    spent: tuple[Release, ...] = ()
-
-    def __post_init__(self) -> None:
-        check_budget(self.epsilon, self.delta)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A mechanism for one run. Its noise has deviation noise_multiplier · sensitivity · clip."""
-
-    factorization: Mechanism
-    workload: Workload
-    participation: Participation
-    sensitivity: float
-    rmse: float
-    noise_multiplier: float | None  # None without a budget.
-    rejected: tuple["Plan", ...] = ()  # The other candidates, best first.
-
-    @property
-    def mechanism(self) -> str:
-        return self.factorization.name
-
-    @property
-    def sampling(self) -> str:
-        return self.participation.name
-
-    @property
-    def rmse_lower_bound(self) -> float | None:
-        return self.factorization.rmse_lower_bound
-
-    @property
-    def error(self) -> float:
-        """What `auto` minimises: noise_multiplier × rmse, or rmse alone without a budget."""
-        return self.rmse * (1.0 if self.noise_multiplier is None else self.noise_multiplier)
-
-    def encoder(self) -> Array:
-        """C, one column a step."""
-        return self.factorization.encoder()
 
 
 def plan(
@@ -65,88 +21,103 @@ def plan(
     *,
     momentum: float = 0.0,
     cooldown: float = 0.0,
+    schedule: Iterable[float] | None = None,
     epsilon: float | None = None,
     delta: float | None = None,
-    sampling: str | None = None,
+    **options: Any,
 ) -> Plan:
     """Finds the noise for `steps` steps that pass `epochs` times over the data.
 
-    Unless `sampling` is given, a named mechanism is planned for a fixed order, and `auto` with a
-    budget also considers Poisson sampling at the rate epochs / steps.
+    `schedule` has a learning rate for each step. The options are `sampling`, `separation`, `bands`,
+    `stamps`, `decoder`, `parameters`, `memory` and `on_progress`. Unless they say otherwise, a
+    named mechanism is planned for a fixed order, and `auto` with a budget also considers Poisson
+    sampling at the rate epochs / steps.
     """
-    workload = Workload(steps, momentum, cooldown)
+    rates = None if schedule is None else tuple(map(float, schedule))
+    workload = Workload(steps, momentum, cooldown, rates)
     if not 1 <= epochs <= steps:
         raise InputError(f"Epochs must be from 1 to the number of steps ({steps}), not {epochs}.")
     if (epsilon is None) != (delta is None):
         raise InputError("Give both epsilon and delta, or neither.")
     budget = None if epsilon is None or delta is None else Budget(epsilon, delta)
-    if budget is None and sampling == "poisson":
+    given = {name: value for name, value in options.items() if value is not None}
+    if budget is None and given.get("sampling") == "poisson":
         raise InputError("What Poisson sampling gains depends on epsilon and delta. Give both.")
-    if sampling is None:
-        sampling = "auto" if mechanism == "auto" else "fixed"
-    offered = participations(steps, math.ceil(steps / epochs), epochs / steps, sampling)
-    # Without a budget, errors under different samplings are not comparable.
-    return choose(workload, offered if budget else offered[:1], mechanism, budget)
+    if mechanism != "auto" and "separation" not in given:
+        given.setdefault("sampling", "fixed")
+    stride, rate = math.ceil(steps / epochs), epochs / steps
+    return choose(Request(workload, stride, rate, mechanism, budget, Options(**given), epochs))
 
 
-def participations(steps: int, stride: int, rate: float, sampling: str) -> list[Participation]:
-    """The ways to draw batches that `sampling` allows, the fixed order first."""
-    every: list[Participation] = [FixedOrder(steps, stride), Poisson(steps, rate)]
-    allowed = [one for one in every if sampling in ("auto", one.name)]
-    if not allowed:
-        raise InputError(f"There is no sampling {sampling!r}. Use auto, fixed or poisson.")
-    return allowed
-
-
-def choose(
-    workload: Workload, offered: Sequence[Participation], mechanism: str, budget: Budget | None
-) -> Plan:
-    """The plan of least error among the named mechanism, or all for `auto`, and the samplings."""
-    if mechanism == "auto" and budget and budget.epsilon == math.inf:
-        mechanism = "independent"
-    if mechanism == "auto":
-        families = [one for one in FAMILIES.values() if workload.steps <= one.most_auto_steps]
-    elif mechanism in FAMILIES:
-        families = [FAMILIES[mechanism]]
+def choose(request: Request) -> Plan:
+    """The plan of least error among those that the request allows."""
+    _check_names(request)
+    if request.mechanism == "auto" and request.budget and request.budget.epsilon == math.inf:
+        request = replace(request, mechanism="independent")
+    if request.mechanism == "auto":
+        candidates, left_out = every_candidate(request)
     else:
-        names = ", ".join(["auto", *FAMILIES])
-        raise InputError(f"There is no mechanism {mechanism!r}. Use one of: {names}.")
-    candidates = [
-        _assess(family.design(workload, participation), workload, participation, budget)
-        for family in families
-        for participation in offered
-        if participation.name in family.samplings
-    ]
-    if not candidates:
-        raise InputError(
-            f"The mechanism {mechanism!r} is not private under {offered[0].name} sampling. "
-            "Leave the sampling at auto."
-        )
+        candidates, left_out = named_candidates(request), []
     best, *rest = sorted(candidates, key=lambda candidate: candidate.error)
-    return replace(best, rejected=tuple(rest))
+    reason = " ".join([*_comparison(best, rest), *left_out])
+    return replace(best, rejected=tuple(rest), reason=reason)
 
 
-def adopt(given: Plan, offered: Sequence[Participation], mechanism: str, budget: Budget) -> Plan:
-    """Takes C from a plan made elsewhere, and none of its figures."""
-    if given.workload.steps != offered[0].steps:
+def adopt(given: Plan, request: Request) -> Plan:
+    """Takes C from a plan made elsewhere, and none of its figures.
+
+    Its kind of sampling is kept if the request allows it, with this run's stride and rate.
+    """
+    if request.mechanism not in ("auto", given.mechanism):
         raise InputError(
-            f"The plan has {given.workload.steps} steps and this run has {offered[0].steps}, which "
-            "is epochs × ceil(rows / batch size). Plan for that number."
+            f"The plan is {given.mechanism!r}, not {request.mechanism!r}. Give only the plan."
         )
-    if mechanism not in ("auto", given.mechanism):
-        raise InputError(f"The plan is {given.mechanism!r}, not {mechanism!r}. Give only the plan.")
-    participation = next((one for one in offered if one.name == given.sampling), offered[0])
-    return _assess(given.factorization, given.workload, participation, budget)
+    options, bands = request.options, given.bands or 1
+    sampling = request.samplings()[0]
+    if options.sampling == "auto" and not options.separation:
+        too_wide = given.sampling == "poisson" and bands > most_groups(request.rate)
+        sampling = "fixed" if too_wide else given.sampling
+    _check_sampling(given.mechanism, sampling)
+    if sampling == "separated" and isinstance(given.participation, Separated):
+        separation = options.separation or min(given.participation.separation, request.stride)
+        request = replace(request, options=replace(options, separation=separation))
+    participation = request.participation(sampling, bands)
+    mechanism = given.factorization
+    if participation != given.participation:
+        mechanism = mechanism.from_arrays(mechanism.steps, mechanism.arrays(), mechanism.settings())
+    return assess(mechanism, given.workload, participation, request.budget, options)
 
 
-def _assess(
-    mechanism: Mechanism, workload: Workload, participation: Participation, budget: Budget | None
-) -> Plan:
-    """Derives sensitivity, error and noise from C and the participation, and from nothing else."""
-    sensitivity = mechanism.sensitivity(participation)
-    rmse = sensitivity * math.sqrt(mechanism.step_errors(workload).mean())
-    multiplier = None
-    if budget:
-        release = calibrate(participation.release(1.0), budget.epsilon, budget.delta, budget.spent)
-        multiplier = release.noise_multiplier
-    return Plan(mechanism, workload, participation, sensitivity, rmse, multiplier)
+def _check_names(request: Request) -> None:
+    name = request.mechanism
+    if name != "auto" and name not in MECHANISMS:
+        names = ", ".join(["auto", *MECHANISMS])
+        raise InputError(f"There is no mechanism {name!r}. Use one of: {names}.")
+    for option in ("bands", "stamps", "decoder"):
+        takers = [other for other, kind in MECHANISMS.items() if option in kind.options]
+        if getattr(request.options, option) is not None and name not in takers:
+            raise InputError(
+                f"The mechanism {name} takes no {option}. Name one that does: {', '.join(takers)}."
+            )
+    if name != "auto":
+        _check_sampling(name, request.samplings()[0])
+
+
+def _check_sampling(mechanism: str, sampling: str) -> None:
+    allowed = MECHANISMS[mechanism].samplings
+    if sampling not in allowed:
+        raise InputError(
+            f"The mechanism {mechanism} is not private under {sampling} sampling. "
+            f"Use the sampling {' or '.join(allowed)}, or the mechanism auto."
+        )
+
+
+def _comparison(best: Plan, rest: list[Plan]) -> list[str]:
+    if not rest or not best.error:
+        return []
+    sentences = [f"Of {len(rest) + 1} candidates, {best.title} has the least error."]
+    baseline = next((one for one in rest if one.mechanism == "independent"), None)
+    if baseline and best.mechanism != "independent":
+        kind = "Amplified DP-SGD" if baseline.sampling == "poisson" else "DP-SGD"
+        sentences.append(f"{kind} has {baseline.error / best.error:.2f} times as much.")
+    return sentences

@@ -41,14 +41,13 @@ class WhiteNoise:
         starts = range(0, self.width, PART_SIZE)
         return [slice(start, min(start + PART_SIZE, self.width)) for start in starts]
 
-    def block(self, rows: range, part: slice) -> Floats:
-        values = np.empty((len(rows), part.stop - part.start), self.dtype)
-        for row, out in zip(rows, values, strict=True):
-            _native.fill_gaussian(self.key, row, part.start // PART_SIZE, out)
-        return values
+    def fill(self, first_row: int, part: slice, out: Floats) -> None:
+        """Writes that part of consecutive rows of Z into `out`."""
+        for row, values in enumerate(out, first_row):
+            _native.fill_gaussian(self.key, row, part.start // PART_SIZE, values)
 
     def row(self, row: int) -> Floats:
-        values = np.empty(self.width, self.dtype)
-        for number, part in enumerate(self.parts()):
-            _native.fill_gaussian(self.key, row, number, values[part])
-        return values
+        values = np.empty((1, self.width), self.dtype)
+        for part in self.parts():
+            self.fill(row, part, values[:, part])
+        return values[0]

@@ -1,23 +1,14 @@
-"""The mechanisms by name. A new one is a module beside these and a line in `FAMILIES`."""
+"""The mechanisms by name. A new one is a module beside these and an entry in `MECHANISMS`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
+from reticent.dp.mechanisms.banded import Banded
 from reticent.dp.mechanisms.base import Mechanism
+from reticent.dp.mechanisms.blt import Blt
 from reticent.dp.mechanisms.dense import Dense
+from reticent.dp.mechanisms.fft import Fourier
 from reticent.dp.mechanisms.independent import Independent
-from reticent.dp.participation import Participation
-from reticent.dp.workloads import MAX_STEPS, Workload
+from reticent.dp.mechanisms.toeplitz import Toeplitz
+from reticent.dp.mechanisms.tree import Tree
 
-
-@dataclass(frozen=True)
-class Family:
-    design: Callable[[Workload, Participation], Mechanism]
-    samplings: tuple[str, ...]
-    most_auto_steps: int  # Past it, planning is too slow to start unasked.
-
-
-FAMILIES = {
-    "independent": Family(Independent.design, ("fixed", "poisson"), MAX_STEPS),
-    "dense": Family(Dense.design, ("fixed",), 2048),
+MECHANISMS: dict[str, type[Mechanism]] = {
+    kind.name: kind for kind in (Dense, Banded, Toeplitz, Blt, Fourier, Tree, Independent)
 }

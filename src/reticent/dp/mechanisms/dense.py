@@ -1,69 +1,72 @@
 """The optimal multi-epoch matrix factorization (arXiv 2211.06530), for a fixed order only."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from reticent.dp.mechanisms.optimum import optimal_encoder
-from reticent.dp.participation import FixedOrder, Participation
-from reticent.dp.randomness import Floats, WhiteNoise
-from reticent.dp.workloads import Array, Workload
+from reticent.dp.cache import cached
+from reticent.dp.mechanisms.base import Brief, Settings
+from reticent.dp.mechanisms.optimum import Effort, optimal_encoder
+from reticent.dp.mechanisms.stamped import Stamped, stamp_size
+from reticent.dp.participation import FixedOrder
+from reticent.dp.workloads import Array
 from reticent.errors import InputError
 
-MAX_STEPS = 10_000
-NOISE_BYTES = 256 << 20
+_QUICK_GAP = 2e-3
+_QUICK_WORK = 4e10  # Iterations × steps³.
 
 
 @dataclass(frozen=True, eq=False)
-class Dense:
+class Dense(Stamped):
     """Any invertible lower-triangular C."""
 
     matrix: Array = field(repr=False)
-    rmse_lower_bound: float | None = None
+    certificate: float | None = None
+
     name = "dense"
+    options = ("stamps",)
 
-    @staticmethod
-    @lru_cache(maxsize=4)
-    def design(workload: Workload, participation: Participation) -> "Dense":
-        order = _fixed(participation)
-        if workload.steps > MAX_STEPS:
-            raise InputError(
-                f"The dense mechanism plans at most {MAX_STEPS:,} steps, not {workload.steps:,}. "
-                "Use larger batches, fewer epochs or the mechanism 'auto'."
-            )
-        return Dense(*optimal_encoder(workload, order))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        square = self.matrix.shape == (self.size, self.size)
+        if not square or np.triu(self.matrix, 1).any() or not self.matrix.diagonal().all():
+            raise InputError("A dense C is lower triangular and invertible, with a column a step.")
 
-    def encoder(self) -> Array:
-        return self.matrix.copy()
+    @classmethod
+    def design(cls, brief: Brief) -> Self:
+        steps, stamps = brief.workload.steps, brief.options.stamps or 1
+        size = stamp_size(cls.name, steps, stamps)
+        workload = brief.workload.first(size)
+        order = FixedOrder(size, brief.participation.separation)
+        effort = Effort(_QUICK_GAP, int(_QUICK_WORK / size**3)) if brief.quick else Effort()
 
-    def sensitivity(self, participation: Participation) -> float:
-        return _fixed(participation).sensitivity(self.matrix)
+        def solve() -> dict[str, Array]:
+            matrix, bound = optimal_encoder(workload, order, effort, brief.options.on_progress)
+            return {"matrix": matrix, "bound": np.array([bound])}
 
-    def step_errors(self, workload: Workload) -> Array:
-        decoder = solve_triangular(self.matrix, workload.matrix().T, lower=True, trans="T").T
-        return np.square(decoder).sum(axis=1)
+        solution = cached((cls.name, workload, order, effort), solve)
+        certificate = float(solution["bound"][0]) if stamps == 1 else None
+        return cls(steps, stamps, None, solution["matrix"], certificate)
 
-    def noise(self, white: WhiteNoise) -> Iterator[Floats]:
-        """Makes a block of steps at a time from regenerated Z, so memory does not grow with n."""
-        steps = len(self.matrix)
-        inverse = solve_triangular(self.matrix, np.eye(steps), lower=True).astype(white.dtype)
-        held = min(steps, max(1, NOISE_BYTES // (white.width * inverse.itemsize)))
-        block = np.empty((held, white.width), white.dtype)
-        for start in range(0, steps, held):
-            stop = min(start + held, steps)
-            weights = inverse[start:stop, :stop]
-            for part in white.parts():
-                block[: stop - start, part] = weights @ white.block(range(stop), part)
-            yield from (row.copy() for row in block[: stop - start])
+    @classmethod
+    def from_arrays(cls, steps: int, arrays: Mapping[str, Array], settings: Settings) -> Self:
+        return cls(steps, settings.stamps, settings.decoder, arrays["matrix"])
 
+    def arrays(self) -> dict[str, Array]:
+        return {"matrix": self.matrix}
 
-def _fixed(participation: Participation) -> FixedOrder:
-    if not isinstance(participation, FixedOrder):
-        raise InputError(
-            "The dense mechanism is private for a fixed order only. "
-            "Use the sampling 'fixed', or the mechanism 'independent'."
-        )
-    return participation
+    @property
+    def rmse_lower_bound(self) -> float | None:
+        return self.certificate
+
+    def stamp(self) -> Array:
+        return self.matrix
+
+    def stamp_inverse(self) -> Array:
+        return solve_triangular(self.matrix, np.eye(self.size), lower=True)
+
+    def covariance_factor(self) -> Array:
+        return self.stamp_inverse()

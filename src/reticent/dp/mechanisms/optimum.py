@@ -5,22 +5,32 @@ Every iterate gives a feasible X and a lower bound, and the gap between them is 
 Privacy never rests on this file: sensitivity is computed afterwards, from the C that it returns.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, eigh
+from scipy.linalg import eigh, svdvals
 
+from reticent.dp.mechanisms.stamped import lower_encoder
 from reticent.dp.participation import FixedOrder
 from reticent.dp.workloads import Array, Workload
 
-GAP = 2e-5  # Relative, in rmse.
-MAX_ITERATIONS = 300
 HISTORY = 10
+_SETBACK = 2e-5  # An accelerated step that lowers the bound by more is taken back.
+_LEAST_RATE = 1e-3  # Of the largest. A rate of zero would leave X singular.
 
 # A block-diagonal matrix, as one stack of blocks for each length of pattern.
 Blocks = list[Array]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """When to stop: at this relative gap in rmse, or after so many iterations."""
+
+    gap: float = 2e-5
+    iterations: int = 300
 
 
 @dataclass(frozen=True)
@@ -31,24 +41,39 @@ class _Iterate:
     next_logs: Blocks
 
 
-def optimal_encoder(workload: Workload, order: FixedOrder) -> tuple[Array, float]:
+def optimal_encoder(
+    workload: Workload,
+    order: FixedOrder,
+    effort: Effort,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> tuple[Array, float]:
     """The lower-triangular C, and a bound below the rmse of every C with Σ|X[p,p]| ≤ 1."""
     patterns = order.patterns()
     by_pattern = np.concatenate([rows.ravel() for rows in patterns])
-    columns = np.ascontiguousarray(workload.matrix().T[by_pattern])
+    rates = workload.rates()
+    scale = rates.max()
+
+    def columns_at(rates: Array) -> Array:
+        scaled = Workload(workload.steps, workload.momentum, schedule=tuple(rates / scale))
+        return np.ascontiguousarray(scaled.matrix().T[by_pattern])
+
+    columns = columns_at(np.maximum(rates, _LEAST_RATE * scale))
     gram = columns @ columns.T
 
     logs = [np.zeros((*rows.shape, rows.shape[1])) for rows in patterns]
     best = latest = _iterate(columns, gram, logs)
     lower_bound = best.lower_bound
     history: deque[tuple[Array, Array]] = deque(maxlen=HISTORY)
-    for _ in range(MAX_ITERATIONS):
-        if best.error <= lower_bound * (1 + GAP) ** 2:
+    for _ in range(effort.iterations):
+        gap = math.sqrt(best.error / lower_bound) - 1
+        if gap <= effort.gap:
             break
+        if on_progress:
+            on_progress(max(0, int(100 * math.log(gap) / math.log(effort.gap))), 100)
         history.append((_flatten(logs), _flatten(latest.next_logs)))
         logs = _unflatten(_extrapolate(history), logs)
         trial = _iterate(columns, gram, logs)
-        if len(history) > 1 and not trial.lower_bound >= latest.lower_bound * (1 - GAP):
+        if len(history) > 1 and not trial.lower_bound >= latest.lower_bound * (1 - _SETBACK):
             history.clear()
             logs = latest.next_logs
             trial = _iterate(columns, gram, logs)
@@ -56,19 +81,31 @@ def optimal_encoder(workload: Workload, order: FixedOrder) -> tuple[Array, float
         lower_bound = max(lower_bound, latest.lower_bound)
         best = min(best, latest, key=lambda iterate: iterate.error)
 
-    # CᵀC = X with C lower triangular is Cholesky's factorization with the steps reversed.
-    factor = best.factor[np.argsort(by_pattern)[::-1]]
-    encoder = cholesky(factor @ factor.T)[::-1, ::-1]
-    return np.ascontiguousarray(encoder), float(np.sqrt(lower_bound / workload.steps))
+    if rates.min() < _LEAST_RATE * scale:
+        # Any multipliers give a bound, and it has to be one for the true rates.
+        multipliers = _multipliers(logs)
+        whitened = _times([_spectral(u, np.sqrt) for u in multipliers], columns_at(rates))
+        lower_bound = _dual_bound(svdvals(whitened), multipliers)
+    factor = best.factor[np.argsort(by_pattern)]
+    return lower_encoder(factor @ factor.T), float(scale * np.sqrt(lower_bound / workload.steps))
+
+
+def _multipliers(logs: Blocks) -> Blocks:
+    return [_level_diagonal(_spectral(log, np.exp)) for log in logs]
+
+
+def _dual_bound(singular_values: Array, multipliers: Blocks) -> float:
+    """From the singular values of A·U^½."""
+    return singular_values.sum() ** 2 / sum(u[:, 0, 0].sum() for u in multipliers)
 
 
 def _iterate(columns: Array, gram: Array, logs: Blocks) -> _Iterate:
     """Evaluates the multipliers exp(logs). `columns` is Aᵀ and `gram` is AᵀA."""
-    multipliers = [_level_diagonal(_spectral(log, np.exp)) for log in logs]
+    multipliers = _multipliers(logs)
     roots = [_spectral(u, np.sqrt) for u in multipliers]
     values, vectors = eigh(_times(roots, _times(roots, gram).T), driver="evd", overwrite_a=True)
     singular = np.sqrt(np.maximum(values, values[-1] * np.finfo(float).eps))
-    lower_bound = singular.sum() ** 2 / sum(u[:, 0, 0].sum() for u in multipliers)
+    lower_bound = _dual_bound(singular, multipliers)
 
     # The Lagrangian is least at X = U^-½ (U^½ AᵀA U^½)^½ U^-½ = factor @ factor.T.
     factor = _times([_spectral(root, np.reciprocal) for root in roots], vectors * np.sqrt(singular))
