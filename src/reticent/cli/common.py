@@ -1,6 +1,7 @@
 """What every command shares: the output options, printing, progress bars and exit statuses."""
 
 import json
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -46,6 +47,24 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)  # Looked up each time: a progress bar moves it.
+
+
+@contextmanager
+def show_log(debug: bool) -> Iterator[None]:
+    """Prints what a long-running party has to tell on standard error."""
+    logger, handler = logging.getLogger("reticent"), _LogHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

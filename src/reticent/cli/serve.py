@@ -1,4 +1,3 @@
-import logging
 import signal
 import sys
 from collections.abc import Callable
@@ -6,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reticent.cli.common import Debug, Json, command, print_facts
+from reticent.cli.common import Debug, Json, command, print_facts, show_log
 from reticent.cli.listen import Cert, Host, Key, Port, PublicAddress, State
 from reticent.cli.questions import Model
 
@@ -31,12 +30,10 @@ def serve(
     debug: Debug = False,
 ) -> None:
     """Serve a model to encrypted queries."""
-    with command(as_json, debug) as result:
+    with command(as_json, debug) as result, show_log(debug):
         from reticent.net.endpoint import Listen
         from reticent.secure.server import DEFAULT_INVITATION, open_server
 
-        logging.basicConfig(format="%(asctime)s %(message)s")
-        logging.getLogger("reticent").setLevel(logging.DEBUG if debug else logging.INFO)
         listen = Listen(host, port, address, cert, key)
         service = open_server(
             model, state, listen, max_clients=max_clients, labels_only=labels_only
@@ -51,7 +48,8 @@ def serve(
         )
         print_facts({name.capitalize(): value or "none" for name, value in result.items()})
     sys.stdout.flush()  # Whoever started the server is waiting to read its address.
-    service.run()
+    with show_log(debug):
+        service.run()
 
 
 def _stop_on_signal(stop: Callable[[], None]) -> None:

@@ -1,0 +1,85 @@
+"""The terms of one run as the bytes that every site fetches, and whose digest each vote names."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from reticent.cotrain.consensus import Rule
+from reticent.cotrain.durable.packets import (
+    MAX_HEADER_BYTES,
+    MAX_ROUNDS,
+    MAX_SITES,
+    Header,
+    digest,
+)
+from reticent.cotrain.messages import Terms
+from reticent.cotrain.rows import as_rows, is_text
+from reticent.data.encoding import FEATURE_BOUND, Encoding
+from reticent.data.limits import check_limit
+from reticent.data.schema import Schema
+from reticent.errors import InputError, PeerError
+
+MAX_AGREEMENT_BYTES = 2_000_000_000
+_SOURCE = "The coordinator's pool"
+
+
+class _Offer(Header):
+    """Goes with the pool's features, unless the pool is texts."""
+
+    run: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+    table: Schema
+    rounds: int = Field(ge=1, le=MAX_ROUNDS)
+    rule: Rule
+    texts: list[str] | list[tuple[str, str]] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """It holds the pool as learners read it: no label, and no column that is ignored."""
+
+    run: str
+    terms: Terms
+    encoding: Encoding
+    packet: bytes
+    digest: str
+
+    @classmethod
+    def offer(cls, run: str, terms: Terms) -> Self:
+        assert terms.encoding is not None
+        check_limit("The run", terms.rounds, MAX_ROUNDS, "rounds")
+        texts = terms.pool.tolist() if is_text(terms.pool) else None
+        schema = terms.encoding.schema
+        header = _Offer(run=run, table=schema, rounds=terms.rounds, rule=terms.rule, texts=texts)
+        packet = header.pack(None if texts else terms.pool)
+        check_limit("The encoded pool", len(packet), MAX_AGREEMENT_BYTES, "bytes")
+        return cls(run, terms, terms.encoding, packet, digest(packet))
+
+    @classmethod
+    def read(cls, packet: bytes) -> Self:
+        header, pool = _Offer.unpack(packet, _SOURCE)
+        try:
+            encoding = Encoding(header.table)
+        except InputError as error:
+            raise PeerError(f"{_SOURCE} has unusable columns. {error}") from None
+        if header.texts:
+            pool = as_rows(header.texts)
+            sound = pool.size == len(pool) * len(encoding.schema.inputs())
+        else:
+            sound = pool.dtype == np.float32 and pool.shape[1:] == (encoding.width,) and len(pool)
+            sound = sound and -FEATURE_BOUND <= pool.min() <= pool.max() <= FEATURE_BOUND
+        if not sound or encoding.classes is None:
+            raise PeerError(f"{_SOURCE} does not fit its own columns and classes.")
+        terms = Terms(pool, np.array(encoding.classes), header.rounds, encoding, header.rule)
+        return cls(header.run, terms, encoding, packet, digest(packet))
+
+    @property
+    def largest_ballot(self) -> int:
+        row_bytes = max(4, math.ceil(len(self.terms.classes) / 8))
+        return MAX_HEADER_BYTES + self.terms.pool_rows * row_bytes
+
+    @property
+    def largest_bulletin(self) -> int:
+        return MAX_SITES * MAX_HEADER_BYTES + self.largest_ballot

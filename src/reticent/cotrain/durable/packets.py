@@ -1,0 +1,101 @@
+"""Messages as bytes: safetensors with a JSON header and at most one array. None holds code."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from reticent.cotrain.messages import Claim
+from reticent.dp.accounting import MAX_EPSILON, MIN_DELTA, Release
+from reticent.errors import InputError, PeerError
+from reticent.store.card import PrivacyCard
+from reticent.store.documents import Document
+
+MAX_SITES = 1000
+MAX_ROUNDS = 10_000
+# The header of one site's message.
+MAX_HEADER_BYTES = 16_000
+
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+# The form of an invitation's name. It is safe in a path and on a terminal.
+Name = Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class Header(Document):
+    def pack(self, array: NDArray[Any] | None = None) -> bytes:
+        arrays = {"header": np.frombuffer(json.dumps(self.to_json()).encode(), np.uint8)}
+        if array is not None:
+            arrays["array"] = np.ascontiguousarray(array)
+        return safetensors.numpy.save(arrays)
+
+    @classmethod
+    def unpack(cls, packet: bytes, source: str) -> tuple[Self, NDArray[Any]]:
+        """The header, and the array, which is empty if the packet has none."""
+        try:
+            arrays = safetensors.numpy.load(packet)
+            fields = json.loads(arrays["header"].tobytes())
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+            raise PeerError(f"{source} is damaged, or is not a message of Reticent.") from None
+        try:
+            return cls.parse(fields, source), arrays.get("array", np.empty(0))
+        except InputError as error:
+            raise PeerError(str(error)) from None
+
+
+class Declaration(Document):
+    """A `Claim` in transit, within the range in which the accountant can compose it."""
+
+    card: PrivacyCard
+    releases: tuple[Release, ...] = Field(max_length=8)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.card.epsilon is None:
+            return self
+        if self.card.epsilon > MAX_EPSILON + 1 or (
+            self.releases and (self.card.delta or 0) < MIN_DELTA
+        ):
+            raise ValueError("its budget is out of range")
+        for release in self.releases:
+            if not (
+                0.001 <= release.noise_multiplier <= 1e9
+                and 0 < release.sampling_rate <= 1
+                and 1 <= release.count <= 10**8
+                and 0 <= release.failure < (self.card.delta or 0)
+            ):
+                raise ValueError("it describes noise that no run adds")
+        return self
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.card, self.releases)
+
+
+class Ballot(Header):
+    """Goes with a site's vote. `agreement` is the digest of the pool, columns and classes."""
+
+    agreement: Digest
+    round: int = Field(ge=1, le=MAX_ROUNDS)
+    declaration: Declaration
+
+
+class Bulletin(Header):
+    """Goes with the consensus of the last finished round, which is 0 before the first.
+
+    `receipts` has the digest of the last vote of each site that has an epsilon, by which a site
+    knows whether its ledger is up to date. The final bulletin has every voter's declaration.
+    """
+
+    agreement: Digest
+    round: int = Field(ge=0, le=MAX_ROUNDS)
+    final: bool = False
+    receipts: dict[Name, Digest] = Field(default_factory=dict, max_length=MAX_SITES)
+    declarations: dict[Name, Declaration] = Field(default_factory=dict, max_length=MAX_SITES)

@@ -1,0 +1,127 @@
+"""A site on disk. It casts one vote a round, stores it first, and resends it after a restart.
+
+Under an epsilon the trainer's checkpoint holds the plan, the keys and the step counter, and is
+durable before a vote is cast. So however often the site is killed, all that it ever sends is
+post-processing of one run.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from reticent.cotrain.durable.holding import SiteJob, fingerprint, read_holding
+from reticent.cotrain.durable.ledger import Ledger
+from reticent.cotrain.durable.packets import Ballot, Bulletin, Declaration
+from reticent.cotrain.labels import UNLABELLED, Labels
+from reticent.cotrain.messages import Claim, Consensus
+from reticent.cotrain.site import Site
+from reticent.errors import InputError, PeerError
+
+_SOURCE = "The coordinator's consensus"
+
+
+class DurableSite:
+    """The ledger must have accepted an agreement. Nothing is trained until it is needed."""
+
+    def __init__(self, job: SiteJob, ledger: Ledger) -> None:
+        self.job, self.ledger = job, ledger
+        self.name: str = ledger.fact("name")
+        self.agreement = ledger.agreement()
+        self.holding = read_holding(job, self.agreement)
+        self._own_seed = ledger.resume(fingerprint(self.holding.rows, job))
+        self._consensus: Consensus | None = None
+        self._learnt: Consensus | None = None
+        self.claims: dict[str, Claim] = {}
+        if newest := ledger.newest_bulletin():
+            self._adopt(*Bulletin.unpack(newest, _SOURCE))
+
+    @property
+    def last_round(self) -> int:
+        return self._consensus.round if self._consensus else 0
+
+    @property
+    def finished(self) -> bool:
+        return self._consensus is not None and self._consensus.final
+
+    @property
+    def claim(self) -> Claim:
+        return self._joined[1]
+
+    @property
+    def local_accuracy(self) -> float | None:
+        """None unless these test rows were there before the first exchange."""
+        same_test = self.ledger.fact("test") == fingerprint(self.holding.test)
+        return self.ledger.fact("local_accuracy") if same_test else None
+
+    def read(self, packet: bytes) -> None:
+        """Takes the coordinator's newest bulletin."""
+        bulletin, labels = Bulletin.unpack(packet, _SOURCE)
+        if bulletin.agreement != self.agreement.digest:
+            raise PeerError(self.ledger.another_run())
+        receipt = bulletin.receipts.get(self.name)
+        if receipt and not self.ledger.has_ballot(receipt):
+            raise InputError(
+                f"{self.name} has cast a vote that {self.ledger.state} does not hold. Going on "
+                "would spend its epsilon twice, so nothing was sent. Use the newest state folder."
+            )
+        if fault := self._fault(bulletin, labels):
+            raise PeerError(f"{_SOURCE} is refused: {fault}.")
+        if bulletin.round > self.last_round:
+            self.ledger.add_bulletin(bulletin.round, packet)
+            self._adopt(bulletin, labels)
+
+    def ballot(self) -> bytes:
+        """The vote for the open round."""
+        round = self.last_round + 1
+        if (packet := self.ledger.ballot(round)) is None:
+            vote = self.trained().vote()
+            declaration = Declaration(card=self.claim.card, releases=self.claim.releases)
+            header = Ballot(agreement=self.agreement.digest, round=round, declaration=declaration)
+            packet = header.pack(vote.labels)
+            self.ledger.add_ballot(round, packet)
+        return packet
+
+    def trained(self) -> Site:
+        """The site, once it has learnt the newest consensus."""
+        site = self._joined[0]
+        if self._consensus is not None and self._learnt is not self._consensus:
+            site.learn(self._consensus)
+            self._learnt = self._consensus
+        return site
+
+    def score(self, site: Site) -> float | None:
+        if self.holding.test is None:
+            return None
+        rows, truth = self.holding.test
+        return float(np.mean(site.predict(rows) == truth))
+
+    @cached_property
+    def _joined(self) -> tuple[Site, Claim]:
+        training = self.job.training
+        seed = self._own_seed if training.seed is None else training.seed
+        training = replace(training, seed=seed, state=self.ledger.checkpoints)
+        site = Site.trained_by(self.job.learner, *self.holding.rows, training)
+        claim = site.join(self.name, self.agreement.terms)
+        if self.ledger.fact("test") is None:  # After this, a network is past its local stage.
+            self.ledger.note("local_accuracy", self.score(site))
+            self.ledger.note("test", fingerprint(self.holding.test))
+        return site, claim
+
+    def _adopt(self, bulletin: Bulletin, labels: Labels) -> None:
+        self._consensus = Consensus(bulletin.round, labels, bulletin.final)
+        self.claims = {name: given.claim for name, given in bulletin.declarations.items()}
+
+    def _fault(self, bulletin: Bulletin, labels: Labels) -> str | None:
+        terms = self.agreement.terms
+        if bulletin.round < self.last_round:
+            return f"it has gone back from round {self.last_round} to round {bulletin.round}"
+        if bulletin.round + (not bulletin.final) > terms.rounds:
+            return f"it goes past the agreed {terms.rounds} rounds"
+        if bulletin.round == 0:
+            return "it ends the run before any vote" if bulletin.final else None
+        if labels.shape != (terms.pool_rows,) or labels.dtype.kind != "i":
+            return "it does not have one label for each pool row"
+        if labels.min() < UNLABELLED or labels.max() >= len(terms.classes):
+            return "it has labels that are not among the agreed classes"
+        return None

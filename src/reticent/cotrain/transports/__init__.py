@@ -1,0 +1,1 @@
+"""Carriers of the messages between machines: HTTPS, and Flower."""

@@ -1,0 +1,133 @@
+"""Flower as the carrier. Each message holds a bulletin, and each reply a vote.
+
+A node runs each message in a new process, so all that a site remembers is in its state folder.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+
+from flwr.app import ConfigRecord, Error, Message, MessageType, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+from reticent.cotrain.durable.coordinator import DurableCoordinator, LateVoteError
+from reticent.cotrain.durable.endings import Output, end_site
+from reticent.cotrain.durable.holding import SiteJob
+from reticent.cotrain.durable.ledger import Ledger
+from reticent.cotrain.durable.site import DurableSite
+from reticent.errors import PeerError
+
+_RECORD = "reticent"
+_TICK = 0.25
+_RETRY_SECONDS = 10.0
+_LEAST_LIFETIME = 120.0
+log = logging.getLogger(__name__)
+
+
+def answer(message: Message, name: str, job: SiteJob, ledger: Ledger, output: Output) -> Message:
+    """A site's reply: its vote, or after the final consensus its name alone."""
+    record = message.content.config_records[_RECORD]
+    if "agreement" in record:
+        ledger.accept(name, _bytes(record, "agreement"))
+    site = DurableSite(job, ledger)
+    output.written(site.agreement.run, site.name)
+    site.read(_bytes(record, "bulletin"))
+    reply = ConfigRecord({"site": site.name})
+    if site.finished:
+        end_site(site, output)
+    else:
+        reply["ballot"] = site.ballot()
+    return Message(RecordDict({_RECORD: reply}), reply_to=message)
+
+
+def discreetly(message: Message, reply: Callable[[], Message]) -> Message:
+    """Flower would send an exception's text to the server, and that can quote a private row."""
+    try:
+        return reply()
+    except Exception:
+        log.exception("This site cannot answer.")
+        error = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "The reason is in the node's log.")
+        return Message(error, reply_to=message)
+
+
+@dataclass
+class _Node:
+    """`told` is the last round that the node has answered, and `asked` the one in flight."""
+
+    told: int | None = None
+    asked: int = 0
+    pending: str | None = None
+    next_try: float = 0.0
+
+
+@dataclass
+class Relay:
+    """Keeps every node abreast of the newest round. The first names to vote are the sites."""
+
+    grid: Grid
+    coordinator: DurableCoordinator
+    _nodes: dict[int, _Node] = field(default_factory=dict)
+
+    def hold_rounds(self) -> None:
+        while not self.coordinator.finished:
+            self._exchange()
+            self.coordinator.advance(self._is_everyone, _TICK)
+
+    def see_off(self) -> None:
+        """Stays until every site has finished, or for one deadline."""
+        while not self._is_everyone(self.coordinator.departed) and not self.coordinator.overdue:
+            time.sleep(_TICK)
+            self._exchange()
+
+    def _is_everyone(self, sites: Set[str]) -> bool:
+        return len(sites) >= self.coordinator.attendance.sites
+
+    def _exchange(self) -> None:
+        finished = len(self.coordinator.history)
+        for number in self.grid.get_node_ids():
+            node = self._nodes.setdefault(number, _Node())
+            if not node.pending and node.told != finished and time.monotonic() >= node.next_try:
+                node.asked = finished
+                node.pending = next(iter(self.grid.push_messages([self._ask(number)])), None)
+        waiting = {node.pending: number for number, node in self._nodes.items() if node.pending}
+        for reply in self.grid.pull_messages(waiting) if waiting else ():
+            number = waiting[reply.metadata.reply_to_message_id]
+            try:
+                self._take(reply)
+                self._nodes[number] = _Node(told=self._nodes[number].asked)
+            except PeerError as error:
+                log.warning("Node %d: %s", number, error)
+                self._nodes[number] = _Node(next_try=time.monotonic() + _RETRY_SECONDS)
+
+    def _ask(self, number: int) -> Message:
+        record = ConfigRecord({"bulletin": self.coordinator.bulletin() or b""})
+        if self._nodes[number].told is None:
+            record["agreement"] = self.coordinator.agreement.packet
+        # A message that a node took and then lost expires, and is sent again.
+        lifetime = max(self.coordinator.attendance.seconds, _LEAST_LIFETIME)
+        return Message(RecordDict({_RECORD: record}), number, MessageType.TRAIN, ttl=lifetime)
+
+    def _take(self, reply: Message) -> None:
+        if reply.has_error():
+            raise PeerError(f"It failed. {reply.error.reason!r:.200}")
+        record = reply.content.config_records.get(_RECORD, ConfigRecord())
+        site, members = record.get("site"), self.coordinator.claims.keys()
+        if not isinstance(site, str) or not site.isprintable():
+            raise PeerError("Its reply names no site.")
+        if site not in members and self._is_everyone(members):
+            raise PeerError(f"The run already has its {len(members)} sites, and {site} is not one.")
+        if "ballot" not in record:
+            self.coordinator.depart(site)
+            return
+        try:
+            self.coordinator.receive(site, _bytes(record, "ballot"))
+        except LateVoteError as error:
+            log.warning("%s", error)
+
+
+def _bytes(record: ConfigRecord, key: str) -> bytes:
+    if not isinstance(value := record.get(key), bytes):
+        raise PeerError(f"The message has no {key}.")
+    return value

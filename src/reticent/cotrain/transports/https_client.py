@@ -1,0 +1,151 @@
+"""A site's side of HTTPS. It calls out, to the holder of the pinned certificate alone."""
+
+import json
+import logging
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx
+
+from reticent.cotrain.durable.agreement import MAX_AGREEMENT_BYTES
+from reticent.cotrain.durable.site import DurableSite
+from reticent.cotrain.transports import routes
+from reticent.errors import PeerError
+from reticent.net.identity import fingerprint
+from reticent.net.invitation import Invitation
+from reticent.net.tls import pinning_context
+
+# A first call that nobody answers is more often a wrong address than a restart.
+FIRST_CALL_SECONDS = 20.0
+_LONGEST_PAUSE = 5.0
+log = logging.getLogger(__name__)
+
+
+class _ForeignCertificateError(Exception):
+    """Not an OSError, which httpx would report as a passing failure of the network."""
+
+
+class Line:
+    """Calls to the coordinator, each repeated for up to `patience` seconds while it is away."""
+
+    def __init__(self, invitation: Invitation, patience: float) -> None:
+        self._peer = f"the coordinator at {invitation.address}"
+        self._patience = patience
+        self._client = httpx.Client(
+            base_url=f"https://{invitation.address}",
+            headers={"Authorization": f"Bearer {invitation.token}"},
+            verify=_pinned_context(invitation.fingerprint),
+            timeout=httpx.Timeout(2 * routes.POLL_SECONDS, connect=10),
+            trust_env=False,
+        )
+
+    def introduction(self) -> tuple[str, bytes]:
+        """This site's name, and the agreement with the pool."""
+        patience = min(self._patience, FIRST_CALL_SECONDS)
+        _, name = self._call("GET", routes.SITE, patience=patience)
+        _, agreement = self._call("GET", routes.AGREEMENT, limit=MAX_AGREEMENT_BYTES)
+        return name.decode(errors="replace"), agreement
+
+    def bulletin(self, limit: int, after: int | None = None) -> bytes:
+        """The newest bulletin. With `after`, it waits until that round has finished."""
+        path = routes.BULLETIN if after is None else f"{routes.BULLETIN}?finished={after}"
+        while True:
+            status, packet = self._call("GET", path, limit=limit)
+            if status == httpx.codes.OK:
+                return packet
+
+    def vote(self, ballot: bytes) -> bool:
+        """False if the round had closed."""
+        return self._call("PUT", routes.VOTE, ballot)[0] != httpx.codes.GONE
+
+    def leave(self) -> None:
+        """Spares the coordinator the wait for this site, which needs nothing more from it."""
+        with suppress(PeerError):
+            self._call("DELETE", routes.SITE, patience=0)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        limit: int = 4096,
+        patience: float | None = None,
+    ) -> tuple[int, bytes]:
+        patience = self._patience if patience is None else patience
+        away_since, pause = None, 0.1
+        while True:
+            try:
+                return self._call_once(method, path, body, limit)
+            except _ForeignCertificateError:
+                raise PeerError(
+                    f"The certificate of {self._peer} is not the one in the invitation, so nothing "
+                    "was sent. Ask the coordinator's owner for a new invitation."
+                ) from None
+            except httpx.TransportError as error:
+                if away_since is None and patience:
+                    log.warning("Waiting up to %g s for %s (%s).", patience, self._peer, error)
+                away_since = away_since or time.monotonic()
+                if time.monotonic() - away_since >= patience:
+                    raise PeerError(
+                        f"Cannot reach {self._peer} ({error}). Check that it is running and open "
+                        "to this machine, then run this command again: nothing is lost."
+                    ) from error
+            time.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE)
+
+    def _call_once(
+        self, method: str, path: str, body: bytes | None, limit: int
+    ) -> tuple[int, bytes]:
+        content = bytearray()
+        with self._client.stream(method, path, content=body) as response:
+            for chunk in response.iter_raw():  # Raw, so that nothing is ever decompressed.
+                content += chunk
+                if len(content) > limit:
+                    raise PeerError(f"An answer of {self._peer} is over {limit:,} bytes long.")
+        if response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+            raise httpx.ConnectError(_reason(content))
+        if not response.is_success and response.status_code != httpx.codes.GONE:
+            raise PeerError(f"Refused by {self._peer}. {_reason(content)}")
+        return response.status_code, bytes(content)
+
+
+def take_part(line: Line, site: DurableSite, on_round: Callable[[int, int], None]) -> None:
+    """Votes until the site holds the final consensus."""
+    limit = site.agreement.largest_bulletin
+    voted = None
+    while not site.finished:
+        site.read(line.bulletin(limit, after=voted))
+        on_round(site.last_round, site.agreement.terms.rounds)
+        if site.finished:
+            line.leave()
+            return
+        voted = site.last_round + 1
+        if not line.vote(site.ballot()):
+            log.warning("Round %d closed before this site voted. It goes on to the next.", voted)
+
+
+def _pinned_context(pinned: str) -> ssl.SSLContext:
+    class PinnedSocket(ssl.SSLSocket):
+        def do_handshake(self, block: bool = False) -> None:
+            super().do_handshake(block)
+            if fingerprint(self.getpeercert(binary_form=True) or b"") != pinned:
+                raise _ForeignCertificateError
+
+    context = pinning_context()
+    context.sslsocket_class = PinnedSocket
+    return context
+
+
+def _reason(content: bytearray) -> str:
+    """The peer's own words, without what could steer a terminal."""
+    try:
+        reason = str(json.loads(content)["detail"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return "It gave no reason."
+    return "".join(filter(str.isprintable, reason[:500]))

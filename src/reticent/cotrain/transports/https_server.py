@@ -1,0 +1,174 @@
+"""The coordinator's side of HTTPS. The sites are the holders of its valid invitations."""
+
+import asyncio
+import logging
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Set
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated
+
+import anyio.to_thread
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request, Response, status
+from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from reticent.cotrain.durable.coordinator import DurableCoordinator, LateVoteError
+from reticent.cotrain.durable.packets import MAX_SITES
+from reticent.cotrain.transports import routes
+from reticent.errors import InputError, PeerError
+from reticent.net.access import Access
+from reticent.net.endpoint import Endpoint
+
+_UPLOAD_SECONDS = 300
+_CHUNK = 1 << 20
+_TICK = 0.25
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def listening(coordinator: DurableCoordinator, endpoint: Endpoint) -> Iterator[None]:
+    """Invites the sites, and answers their calls from another thread."""
+    for number in range(1, coordinator.attendance.sites + 1):
+        endpoint.access.ensure(f"site-{number}")
+    # Connections inherit this. Without it, each small answer waits for a delayed acknowledgement.
+    endpoint.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        _application(coordinator, endpoint.access),
+        ssl_context_factory=lambda *_: endpoint.identity.context,
+        loop="asyncio",
+        http="h11",
+        ws="none",
+        log_config=None,
+        log_level=logging.ERROR,
+        proxy_headers=False,
+        server_header=False,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([endpoint.listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(1)  # Time for the last answers. A stalled connection is not waited for.
+
+
+def hold_rounds(
+    coordinator: DurableCoordinator, access: Access, on_round: Callable[[int, int], None]
+) -> None:
+    reported: set[int] = set()
+
+    def is_everyone(voted: Set[str]) -> bool:
+        absent, round = _voters(access) - voted, len(coordinator.history) + 1
+        if absent and coordinator.overdue and round not in reported:
+            log.warning("Round %d is overdue. No vote from %s.", round, _listed(absent))
+            reported.add(round)
+        return not absent
+
+    while not coordinator.finished:
+        on_round(len(coordinator.history), coordinator.agreement.terms.rounds)
+        coordinator.advance(is_everyone, _TICK)
+
+
+def see_off(coordinator: DurableCoordinator, access: Access) -> None:
+    """Stays until every site has the final consensus, or for one deadline."""
+    while absent := {g.name for g in access.guests() if not g.revoked} - coordinator.departed:
+        if coordinator.overdue:
+            log.warning(
+                "The final consensus was not fetched by %s. Run this command again to offer it.",
+                _listed(absent),
+            )
+            return
+        time.sleep(_TICK)
+
+
+def _voters(access: Access) -> set[str]:
+    """Who may still vote."""
+    guests = access.guests()
+    return {guest.name for guest in guests if not guest.revoked and guest.used != guest.quota}
+
+
+def _listed(names: Set[str]) -> str:
+    return ", ".join(sorted(names))
+
+
+@asynccontextmanager
+async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
+    # Each site that waits for a round holds a thread.
+    anyio.to_thread.current_default_thread_limiter().total_tokens = 2 * MAX_SITES
+    yield
+
+
+def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
+    app = FastAPI(openapi_url=None, lifespan=_lifespan)
+
+    def token_of(request: Request) -> str:
+        return request.headers.get("authorization", "").removeprefix("Bearer ")
+
+    def identify(request: Request) -> str:
+        if guest := access.identify(token_of(request)):
+            return guest.name
+        raise HTTPException(
+            status.HTTP_401_UNAUTHORIZED,
+            "The invitation's token is wrong or revoked. Ask the coordinator's owner for a new one.",
+        )
+
+    Caller = Annotated[str, Depends(identify)]
+
+    @app.get(routes.SITE)
+    def name(site: Caller) -> Response:
+        return Response(site)
+
+    @app.delete(routes.SITE, status_code=status.HTTP_204_NO_CONTENT)
+    def depart(site: Caller) -> None:
+        coordinator.depart(site)
+
+    @app.get(routes.AGREEMENT)
+    def agreement(site: Caller) -> Response:
+        log.info("%s fetches the pool.", site)
+        packet = memoryview(coordinator.agreement.packet)  # In parts, so that no site has a copy.
+        return StreamingResponse(packet[i : i + _CHUNK] for i in range(0, len(packet), _CHUNK))
+
+    @app.get(routes.BULLETIN)
+    def bulletin(_: Caller, request: Request, finished: int = 0) -> Response:
+        packet = coordinator.bulletin(finished, routes.POLL_SECONDS)
+        identify(request)  # The invitation may have been revoked meanwhile.
+        return Response(packet, status.HTTP_200_OK if packet else status.HTTP_204_NO_CONTENT)
+
+    @app.put(routes.VOTE, status_code=status.HTTP_204_NO_CONTENT)
+    async def vote(site: Caller, request: Request) -> None:
+        packet = await _body(request, site, coordinator)
+        await anyio.to_thread.run_sync(
+            coordinator.receive, site, packet, lambda: access.charge(token_of(request), 1)
+        )
+
+    @app.exception_handler(PeerError)
+    def refuse(_: Request, error: PeerError) -> Response:
+        log.warning("%s", "".join(filter(str.isprintable, str(error))))
+        code = (
+            status.HTTP_410_GONE if isinstance(error, LateVoteError) else status.HTTP_409_CONFLICT
+        )
+        return JSONResponse({"detail": str(error)}, code)
+
+    @app.exception_handler(InputError)
+    def unavailable(_: Request, error: InputError) -> Response:
+        log.error("%s", error)
+        detail = "it cannot use its state folder"
+        return JSONResponse({"detail": detail}, status.HTTP_503_SERVICE_UNAVAILABLE)
+
+    return app
+
+
+async def _body(request: Request, site: str, coordinator: DurableCoordinator) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                coordinator.check_size(site, len(body))
+    except (TimeoutError, ClientDisconnect):
+        raise PeerError(f"The vote of {site} did not arrive whole.") from None
+    return bytes(body)
