@@ -11,9 +11,13 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
+from reticent import _native
 from reticent.dp import Trainer, plan
 from reticent.dp import trainer as trainer_module
 from reticent.errors import InputError
+
+OPTIMIZERS = {kind.__name__: kind for kind in vars(torch.optim).values() if isinstance(kind, type)}
+del OPTIMIZERS["Optimizer"]
 
 
 def cross_entropy(model, batch):
@@ -74,10 +78,14 @@ def test_a_public_gradient_is_added_whole(epsilon):
     torch.testing.assert_close(helped.weight.grad, alone.weight.grad)
 
 
-def test_a_step_that_fails_after_its_noise_is_never_repeated():
-    _, trainer = make()
+def test_a_failed_step_counts_exactly_if_its_gradient_can_be_seen():
+    model, trainer = make()
     with pytest.raises(ZeroDivisionError):
         trainer.step(lambda model: 1 / 0)
+    assert (trainer.completed, model.weight.grad) == (0, None)
+    trainer.optimizer.register_step_pre_hook(lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        trainer.step()
     assert trainer.completed == 1
 
 
@@ -103,6 +111,54 @@ def test_seeds_fix_neither_noise_nor_batches():
     for sampling in ("fixed", "poisson"):
         options = {"epsilon": math.inf, "sampling": sampling, "batch_size": 20}
         assert not torch.allclose(run(**options), run(**options), atol=1e-6)
+
+
+def test_only_a_run_without_privacy_takes_a_seed_for_its_order():
+    def first_gradient(seed):
+        torch.manual_seed(0)
+        model, trainer = make(epsilon=math.inf)
+        trainer.seed_order(seed)
+        trainer.step()
+        return model.weight.grad.tolist()
+
+    assert first_gradient(1) == first_gradient(1) != first_gradient(2)
+    with pytest.raises(InputError, match="secret"):
+        make()[1].seed_order(1)
+
+
+@pytest.mark.parametrize("name", sorted(set(OPTIMIZERS) - {"LBFGS", "SparseAdam"}))
+def test_every_optimizer_of_torch_steps_and_resumes(name, tmp_path):
+    def start():
+        model = nn.Linear(4, 2, bias=False)
+        optimizer = OPTIMIZERS[name](model.parameters())
+        return make(model, optimizer=optimizer, state=tmp_path, checkpoint_seconds=math.inf)
+
+    model, trainer = start()
+    trainer.step()
+    trainer.checkpoint()
+    before = model.weight.clone()
+    trainer.step()
+    again, resumed = start()
+    resumed.step()
+    assert torch.equal(again.weight, model.weight)
+    assert not torch.equal(before, model.weight)
+
+
+@pytest.mark.usefixtures("one_key")
+def test_interrupted_noise_is_taken_up_at_the_same_step(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    straight, whole = make(mechanism="independent")
+    stopped, trainer = make(copy.deepcopy(straight), mechanism="independent")
+    list(whole)
+    trainer.step()
+    with monkeypatch.context() as patch:
+        patch.setattr(_native, "fill_gaussian", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            list(trainer)
+    list(trainer)
+    assert torch.equal(stopped.weight, straight.weight)
 
 
 def test_without_privacy_a_step_is_plain_gradient_descent_and_the_card_says_so():
@@ -142,6 +198,10 @@ def test_the_saved_folder_depends_on_the_rows_through_the_weights_alone(tmp_path
     [
         ({"data": DataLoader(blobs(40), batch_size=10, shuffle=True)}, "draws the batches itself"),
         ({"data": []}, "empty"),
+        ({"micro_batch_size": 0}, "at least 1"),
+        ({"checkpoint_seconds": math.nan}, "0 or more"),
+        ({"model": nn.DataParallel(nn.Linear(4, 2))}, "without its DataParallel"),
+        ({"optimizer": torch.optim.LBFGS(nn.Linear(4, 2).parameters())}, "LBFGS needs"),
         ({"epochs": 0}, "at least 1"),
         ({"batch_size": 0}, "at least 1"),
         ({"clip": math.inf}, "clip"),
@@ -149,7 +209,7 @@ def test_the_saved_folder_depends_on_the_rows_through_the_weights_alone(tmp_path
         ({"epsilon": math.nan}, "Epsilon"),
         ({"delta": 1}, "Delta"),
         ({"mechanism": "dense", "sampling": "poisson"}, "not private"),
-        ({"plan": plan(8, 2, "dense"), "sampling": "poisson"}, "fixed order only"),
+        ({"plan": plan(8, 2, "dense"), "sampling": "poisson"}, "not private"),
         ({"plan": plan(8, 2, "dense"), "mechanism": "independent"}, "Give only the plan"),
         ({"plan": plan(9, 3, "dense")}, "9 steps and this run has 8"),
         ({"optimizer": torch.optim.SGD(nn.Linear(4, 2).parameters())}, "not the model's"),

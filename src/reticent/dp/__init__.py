@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from reticent.dp.planning import plan
     from reticent.dp.trainer import Trainer
+    from reticent.dp.users import LocalTraining
 
-__all__ = ["Trainer", "plan"]
+__all__ = ["LocalTraining", "Trainer", "plan"]
 
-_HOMES = {"Trainer": "trainer", "plan": "planning"}
+_HOMES = {"LocalTraining": "users", "Trainer": "trainer", "plan": "planning"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,8 @@
 """Differentially private training of any torch module."""
 
+import hashlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,21 @@ from torch.optim import Optimizer
 
 from reticent.dp.accounting import Release, default_delta
 from reticent.dp.batches import Collate, Loader
-from reticent.dp.clipping.clipper import Clipper, Loss, example_losses
+from reticent.dp.checkpoint import Keys
+from reticent.dp.clipping.clipper import Clipper
+from reticent.dp.clipping.memory import MicroBatching
 from reticent.dp.guarantee import Guarantee
-from reticent.dp.planning import Budget, Plan, adopt, choose, participations
-from reticent.dp.randomness import WhiteNoise, fresh_key
-from reticent.dp.sampling import Indices, sampler
+from reticent.dp.objective import Loss, Objective
+from reticent.dp.plain import PlainGradients
+from reticent.dp.plans import Plan
+from reticent.dp.progress import Progress
+from reticent.dp.randomness import Floats, WhiteNoise, fresh_key
+from reticent.dp.request import Budget, Options, Request
+from reticent.dp.run import Run
+from reticent.dp.users import LocalTraining, Users, UserUpdates
 from reticent.dp.workloads import Workload
 from reticent.errors import InputError
 from reticent.nets.saving import save_model
-
-_EXAMPLES_CHECKED_FOR_MIXING = 4
 
 
 class Trainer:
@@ -29,6 +35,11 @@ class Trainer:
     `loss(model, batch)` gives one loss per example. The guarantee covers the model and the
     optimizer after every step; it does not cover what the loss itself prints or keeps. `spent`
     lists earlier releases from the same rows, which then count towards `epsilon`.
+
+    With `users`, one id a row, it is users that are counted, drawn and clipped. With `state`, a
+    secret folder, the run resumes from there, and each step is durable before you see it. A
+    positive `checkpoint_seconds` saves less often: then call `checkpoint` before anything that
+    comes from the model leaves the process.
     """
 
     def __init__(
@@ -45,144 +56,142 @@ class Trainer:
         clip: float = 1.0,
         mechanism: str = "auto",
         sampling: str = "auto",
-        collate: Collate | None = None,
         plan: Plan | None = None,
         spent: Sequence[Release] = (),
+        collate: Collate | None = None,
+        micro_batch_size: int | None = None,
+        memory_cap: int | None = None,
+        users: Iterable[Hashable] | None = None,
+        local_training: LocalTraining | None = None,
+        state: str | Path | None = None,
+        checkpoint_seconds: float = 0.0,
     ) -> None:
-        rows = _count_rows(dataset)
         if epochs < 1 or batch_size < 1:
             raise InputError("Epochs and the batch size must both be at least 1.")
         if not 0 < clip < math.inf:
             raise InputError(f"The clip norm must be a positive number, not {clip}.")
-        self._model, self._optimizer, self._loss = model, optimizer, loss
-        self._parameters = _trained_parameters(model, optimizer)
-        self._loader = Loader(dataset, collate, self._parameters[0].device)
-        self._clipper = Clipper(model, self._parameters, loss, clip) if epsilon < math.inf else None
-        self._mixing_checked = False
-        self._batch_size = min(batch_size, rows)
-        self._completed = 0
+        if not checkpoint_seconds >= 0:
+            raise InputError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds}.")
+        if users is None and local_training is not None:
+            raise InputError("Local training is done by users. Give `users`, one id a row.")
+        objective = Objective.of(model, optimizer, loss)
+        loader = Loader(dataset, collate, objective.device)
+        grouped = None if users is None else Users.of(users, len(loader), local_training)
 
-        budget = Budget(epsilon, default_delta(rows) if delta is None else delta, tuple(spent))
-        stride = math.ceil(rows / self._batch_size)
-        offered = participations(epochs * stride, stride, self._batch_size / rows, sampling)
-        if plan is None:
-            self._plan = choose(Workload(epochs * stride), offered, mechanism, budget)
-        else:
-            self._plan = adopt(plan, offered, mechanism, budget)
-        assert self._plan.noise_multiplier is not None
-        self._guarantee = Guarantee(
-            delta=budget.delta,
-            mechanism=self._plan.mechanism,
-            sampling=self._plan.sampling,
-            rows=rows,
-            clip=float(clip),
-            steps=len(self),
-            sensitivity=self._plan.sensitivity,
-            release=self._plan.participation.release(self._plan.noise_multiplier),
-            spent=budget.spent,
-        )
-
-        self._rows_of = sampler(self._plan.participation, rows, fresh_key())
-        self._sizes = [parameter.numel() for parameter in self._parameters]
-        double = any(parameter.dtype == torch.float64 for parameter in self._parameters)
-        white = WhiteNoise(fresh_key(), sum(self._sizes), "float64" if double else "float32")
-        self._noise = self._plan.factorization.noise(white)
+        units = len(grouped or loader)
+        self._batch_size = min(batch_size, units)
+        stride, rate = math.ceil(units / self._batch_size), self._batch_size / units
+        budget = Budget(epsilon, default_delta(units) if delta is None else delta, tuple(spent))
+        options = Options(sampling, parameters=objective.width * objective.dtype.itemsize // 4)
+        request = Request(Workload(epochs * stride), stride, rate, mechanism, budget, options)
+        self._run = Run(objective, optimizer, loader, grouped, request, budget, float(clip))
+        self._private = epsilon < math.inf
+        self._sums = self._summation(MicroBatching(micro_batch_size, memory_cap))
+        self._progress = Progress(self._run, plan, Keys(fresh_key(), fresh_key()), state)
+        self._checkpoint_seconds = checkpoint_seconds
+        self._noise: Iterator[Floats] | None = None
 
     @property
     def plan(self) -> Plan:
-        return self._plan
+        return self._progress.plan
 
     @property
     def guarantee(self) -> Guarantee:
         """Of the whole planned run, however much of it is done."""
-        return self._guarantee
+        return self._progress.guarantee
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._run.optimizer
 
     @property
     def completed(self) -> int:
-        return self._completed
+        return self._progress.completed
+
+    @property
+    def is_leader(self) -> bool:
+        """False only under torchrun, in all processes but the one that adds noise and saves."""
+        return self._progress.is_leader
 
     def __len__(self) -> int:
-        return self._plan.workload.steps
+        return self.plan.workload.steps
 
     def __iter__(self) -> Iterator[int]:
         """Runs the steps that remain, and yields the index of each once it is done."""
-        while self._completed < len(self):
+        while self.completed < len(self):
             self.step()
-            yield self._completed - 1
+            yield self.completed - 1
 
     def step(self, public_loss: Callable[[Any], Tensor] | None = None) -> None:
         """Does one step. `public_loss(model)` is a scalar on public rows, and is not clipped."""
-        if self._completed == len(self):
+        if self.completed == len(self):
             raise InputError(
                 f"All {len(self)} planned steps are done, and another would exceed the guarantee. "
                 "Plan more epochs from the start."
             )
-        indices = self._rows_of(self._completed)
-        self._optimizer.zero_grad()  # It would also apply a stale gradient to a frozen parameter.
-        with torch.enable_grad():
-            sums = self._clipped(self._clipper, indices) if self._clipper else self._plain(indices)
-            # From here on the step counts as released, whatever fails afterwards.
-            self._completed += 1
-            if self._clipper:
-                self._add_noise(sums)
-            for parameter, total in zip(self._parameters, sums, strict=True):
-                # The planned batch size: that of the sample is a secret.
-                parameter.grad = total.div_(self._batch_size).to(parameter.dtype)
-            if public_loss is not None:
-                public_loss(self._model).backward()
-        self._optimizer.step()
+        objective, progress = self._run.objective, self._progress
+        self.optimizer.zero_grad()  # It would also apply a stale gradient to a frozen parameter.
+        gradient = self._gradient(public_loss)
+        # Should the noise be interrupted, its stream is made again from the key.
+        noise, self._noise = self._noise, None
+        if self._private and self.is_leader:
+            noise = noise or self.plan.noise(self._white_noise(), self.completed)
+            row = torch.from_numpy(next(noise)).to(gradient.device)
+            gradient.add_(row, alpha=self.guarantee.deviation / self._batch_size)
+        # From here on the step counts as released, whatever fails afterwards.
+        progress.completed += 1
+        self._noise = noise
+        progress.processes.add_up(gradient)
+        for parameter, piece in zip(objective.parameters, objective.pieces(gradient), strict=True):
+            parameter.grad = piece.to(parameter.dtype)
+        self.optimizer.step()
+        if self._checkpoint_seconds == 0 or self.completed == len(self):
+            self.checkpoint()
+        else:
+            progress.save(unless_within=self._checkpoint_seconds)
+
+    def checkpoint(self) -> None:
+        """Makes the steps so far durable, given a `state`. Under torchrun all processes call it."""
+        if self._progress.durable:
+            self._progress.save()
+            self._progress.processes.wait()
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Writes the weights and the privacy card as a model folder, which is safe to publish."""
-        save_model(folder, self._model, self._guarantee.card(), force=force)
+        if self.is_leader:
+            self._progress.save()
+            save_model(folder, self._run.objective.model, self.guarantee.card(), force=force)
 
-    def _clipped(self, clipper: Clipper, indices: Indices) -> list[Tensor]:
-        if not self._mixing_checked and len(indices) > 1:
-            clipper.refuse_mixing(self._loader, indices[:_EXAMPLES_CHECKED_FOR_MIXING])
-            self._mixing_checked = True
-        self._model.train()
-        return clipper.clipped_sum(self._loader.apart(indices))
+    def seed_order(self, seed: int) -> None:
+        """Makes the batches repeatable, in a run without privacy."""
+        if self._private:
+            raise InputError("The batches of a private run are secret, and take no seed.")
+        self._progress.reorder(hashlib.sha256(str(seed).encode()).digest()[:16])
 
-    def _plain(self, indices: Indices) -> list[Tensor]:
-        self._model.train()
-        if len(indices):
-            batch = self._loader.together(indices)
-            example_losses(self._loss, self._model, batch, len(indices)).sum().backward()
-        return [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+    def _summation(self, micro: MicroBatching) -> Clipper | UserUpdates | PlainGradients:
+        run = self._run
+        if run.users is not None:
+            clip = run.clip if self._private else math.inf
+            return UserUpdates(run.objective, run.loader, run.users, clip, micro)
+        if self._private:
+            return Clipper(run.objective, run.loader, run.clip, micro)
+        return PlainGradients(run.objective, run.loader, micro)
 
-    def _add_noise(self, sums: list[Tensor]) -> None:
-        guarantee = self._guarantee
-        deviation = guarantee.release.noise_multiplier * guarantee.sensitivity * guarantee.clip
-        pieces = torch.from_numpy(next(self._noise)).split(self._sizes)
-        for total, piece in zip(sums, pieces, strict=True):
-            total.add_(piece.view(total.shape).to(total.device), alpha=deviation)
+    def _gradient(self, public_loss: Callable[[Any], Tensor] | None) -> Tensor:
+        """This process's part of the step, before noise."""
+        objective, progress = self._run.objective, self._progress
+        indices = progress.processes.share(progress.batch_of(self.completed))
+        # From the key, so that a step that is lost in a crash comes out the same the second time.
+        secret = progress.keys.sampling + f"{self.completed} {progress.processes.rank} ".encode()
+        objective.model.train()
+        with torch.enable_grad():
+            # The planned batch size: that of the sample is a secret.
+            gradient = self._sums.total(indices, secret).div_(self._batch_size)
+            if public_loss is not None and self.is_leader:
+                objective.add_gradient(gradient, public_loss(objective.model))
+        return gradient
 
-
-def _count_rows(dataset: Any) -> int:
-    if isinstance(dataset, torch.utils.data.IterableDataset) or not (
-        hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    ):
-        raise InputError(
-            f"The trainer draws the batches itself, which it cannot do from a "
-            f"{type(dataset).__name__}. Pass a map-style Dataset."
-        )
-    if not len(dataset):
-        raise InputError("The dataset is empty. Give at least one row.")
-    return len(dataset)
-
-
-def _trained_parameters(model: nn.Module, optimizer: Optimizer) -> list[Tensor]:
-    stepped = {id(p) for group in optimizer.param_groups for p in group["params"]}
-    if stepped - set(map(id, model.parameters())):
-        raise InputError(
-            "The optimizer has parameters that are not the model's, whose gradients would escape "
-            "clipping. Make them part of the model."
-        )
-    trained: list[Tensor] = [p for p in model.parameters() if p.requires_grad and id(p) in stepped]
-    if not trained:
-        raise InputError("The optimizer has no parameter that requires a gradient. Unfreeze some.")
-    if any(parameter.is_complex() for parameter in trained):
-        raise InputError(
-            "Complex parameters cannot be trained privately. Store them as real pairs."
-        )
-    return trained
+    def _white_noise(self) -> WhiteNoise:
+        objective = self._run.objective
+        dtype = "float64" if objective.dtype == torch.float64 else "float32"
+        return WhiteNoise(self._progress.keys.noise, objective.width, dtype)

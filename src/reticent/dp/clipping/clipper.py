@@ -5,66 +5,69 @@ depend on another, and each adds a vector of norm at most `clip` to the sum.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from reticent.dp.batches import Loader, Stack
-from reticent.dp.clipping.gradients import Explicit, PerExample, add_clipped, widen
-from reticent.dp.clipping.guards import forgetful, refuse_batch_statistics, unchanged, unseeded
-from reticent.dp.clipping.vectorized import vectorized_gradients
+from reticent.dp.clipping.gradients import Explicit, PerExample, add_clipped
+from reticent.dp.clipping.guards import (
+    forgetful,
+    refuse_batch_statistics,
+    reseed,
+    secluded,
+    unchanged,
+)
+from reticent.dp.clipping.memory import MicroBatching, saved_activations
+from reticent.dp.clipping.vectorized import Route, vectorized_gradients
+from reticent.dp.objective import Objective
 from reticent.dp.sampling import Indices
 from reticent.errors import InputError
 
-Loss = Callable[[Any, Any], Tensor]
-
-EXPLICIT_VALUES = 1 << 26  # Per-example gradient values held at once.
-
-
-def example_losses(loss: Loss, model: nn.Module, batch: Any, size: int) -> Tensor:
-    losses = loss(model, batch)
-    # A batch of one may come back as a scalar, after a squeeze().
-    if not isinstance(losses, Tensor) or losses.numel() != size:
-        raise InputError(
-            "The loss must give one value per example, not a batch mean or a sum: a tensor of "
-            "shape [batch size]. Pass reduction='none', and reduce over any other dimension."
-        )
-    return losses.reshape(size)
+_EXAMPLES_CHECKED_FOR_MIXING = 4
+_MOST_ROUTES = 4  # A model that sends one micro-batch more ways than this is faster in a loop.
 
 
 class Clipper:
     def __init__(
-        self, model: nn.Module, parameters: Sequence[Tensor], loss: Loss, clip: float
+        self, objective: Objective, loader: Loader, clip: float, micro_batching: MicroBatching
     ) -> None:
-        refuse_batch_statistics(model)
-        self._model, self._parameters, self._loss, self._clip = model, parameters, loss, clip
-        self._explicit_values = sum(parameter.numel() for parameter in parameters)
+        refuse_batch_statistics(objective.model)
+        self._objective, self._loader, self._clip = objective, loader, clip
+        self._micro_batching = micro_batching
+        self._example_bytes: dict[Hashable, int] = {}
+        self._branches = self._mixing_checked = False
         self.vectorized = True
 
-    def clipped_sum(self, stacks: Sequence[Stack]) -> list[Tensor]:
-        """One tensor a parameter, in single precision or better."""
-        totals = [widen(torch.zeros_like(parameter)) for parameter in self._parameters]
-        with unchanged(self._model), unseeded(totals[0].device):
-            for stack in stacks:
-                start = 0
-                while start < stack.size:
-                    stop = start + max(1, EXPLICIT_VALUES // self._explicit_values)
-                    self._add(totals, stack.part(start, stop))
-                    start = stop
-        return totals
+    def total(self, indices: Indices, secret: bytes) -> Tensor:
+        """The flat sum over these rows. `secret` decides dropout, and is used for nothing else."""
+        objective = self._objective
+        total = objective.zeros()
+        with unchanged(objective.model), secluded(objective.device):
+            if not self._mixing_checked and len(indices) > 1:
+                self._refuse_mixing(indices[:_EXAMPLES_CHECKED_FOR_MIXING])
+                self._mixing_checked = True
+            reseed(objective.device, secret)  # A dataset may augment its rows at random.
+            totals, stacks = objective.pieces(total), self._loader.apart(indices)
+            for number, part in enumerate(self._micro_batches(stacks, total)):
+                self._add(totals, part, secret + number.to_bytes(8))
+        return total
 
-    def refuse_mixing(self, loader: Loader, indices: Indices) -> None:
+    def _refuse_mixing(self, indices: Indices) -> None:
         """Tells the user of a loss that means something else on batches of one.
 
         Privacy does not rest on this check, which cannot see through a random loss.
         """
-        examples = map(loader.together, indices.reshape(-1, 1))
-        with unchanged(self._model), forgetful(self._model):
-            self._model.eval()
-            first, again = (self._losses(loader.together(indices), len(indices)) for _ in range(2))
-            alone = torch.cat([self._losses(example) for example in examples])
+        together = self._loader.together
+        with forgetful(self._objective.model):
+            self._objective.model.eval()
+            first, again, *each = (
+                self._losses(together(rows), len(rows)).detach()
+                for rows in (indices, indices, *indices[:, None])
+            )
+        alone = torch.cat(each)
         repeatable = torch.allclose(first, again, equal_nan=True)
         tolerance = max(1e-3, 8 * torch.finfo(first.dtype).eps)
         agree = torch.allclose(first, alone, 10 * tolerance, tolerance, equal_nan=True)
@@ -76,34 +79,61 @@ class Clipper:
             )
 
     def _losses(self, batch: Any, size: int = 1) -> Tensor:
-        with forgetful(self._model):
-            return example_losses(self._loss, self._model, batch, size)
+        with forgetful(self._objective.model):
+            return self._objective.losses(batch, size)
 
-    def _add(self, totals: list[Tensor], stack: Stack) -> None:
-        if self.vectorized:
-            try:
-                losses, gradients = vectorized_gradients(self._losses, self._parameters, stack)
-            except Exception as error:
-                # The loop computes the same sum, and raises again if the fault is the model's.
-                logging.getLogger(__name__).info("Clipping one example at a time: %s", error)
-                self.vectorized = False
-            else:
-                add_clipped(totals, gradients, losses.reshape(-1), self._clip)
-                held = [g.values[0].numel() for g in gradients.values() if isinstance(g, Explicit)]
-                self._explicit_values = max(1, sum(held))
+    def _micro_batches(self, stacks: list[Stack], total: Tensor) -> Iterator[Stack]:
+        for stack in stacks:
+            if stack.size > 1 and self.vectorized and stack.form not in self._example_bytes:
+                self._example_bytes[stack.form] = self._measure(stack.select(slice(1)))
+            most = self._micro_batching.examples(self._example_bytes.get(stack.form, 0), total)
+            for alike in stack.by_padding() if self._branches else [stack]:
+                yield from alike.parts(most)
+
+    def _measure(self, example: Stack) -> int:
+        """The bytes that one example needs in a pass, from a trial whose result is dropped."""
+        route = Route(self._everyone(example), b"")
+        with saved_activations(self._objective.model) as activations:
+            _, gradients = self._pass(example, route) or (None, {})
+        self._branches |= bool(route.turns)
+        return sum(activations.values()) + sum(each.nbytes for each in gradients.values())
+
+    def _add(self, totals: list[Tensor], stack: Stack, secret: bytes) -> None:
+        waiting, routes = self._everyone(stack), 0
+        while self.vectorized or routes:
+            route = Route(waiting, secret + b"together")
+            if not self._add_followers(totals, stack, route):
+                break
+            waiting, routes = waiting & ~route.followers, routes + 1
+            if routes == _MOST_ROUTES + 1:
+                self._give_up("its branches differ from example to example")
+            if not waiting.any():
                 return
-        for index in range(stack.size):
+        reseed(self._objective.device, secret)
+        for index in waiting.nonzero().flatten().tolist():
             loss = self._losses(stack.example(index))
-            add_clipped(totals, self._gradients(loss), loss.detach(), self._clip)
+            found = self._objective.gradients(loss).items()
+            gradients = {position: Explicit.of(gradient[None]) for position, gradient in found}
+            add_clipped(totals, gradients, loss.isfinite(), self._clip)
 
-    def _gradients(self, loss: Tensor) -> dict[int, PerExample]:
-        if not loss.requires_grad:
-            return {}
-        found: Sequence[Tensor | None] = torch.autograd.grad(
-            loss, self._parameters, allow_unused=True
-        )
-        return {
-            index: Explicit(widen(gradient.to_dense())[None])
-            for index, gradient in enumerate(found)
-            if gradient is not None
-        }
+    def _add_followers(self, totals: list[Tensor], stack: Stack, route: Route) -> bool:
+        result = self._pass(stack, route)
+        if result is not None:
+            losses, gradients = result
+            add_clipped(totals, gradients, losses.isfinite() & route.followers, self._clip)
+        return result is not None
+
+    def _pass(self, stack: Stack, route: Route) -> tuple[Tensor, Mapping[int, PerExample]] | None:
+        try:
+            return vectorized_gradients(self._losses, self._objective.parameters, stack, route)
+        except Exception as error:
+            # The loop computes the same sum, and raises again if the fault is the model's.
+            self._give_up(str(error))
+            return None
+
+    def _give_up(self, reason: str) -> None:
+        logging.getLogger(__name__).info("Clipping one example at a time: %s", reason)
+        self.vectorized = False
+
+    def _everyone(self, stack: Stack) -> Tensor:
+        return torch.ones(stack.size, dtype=torch.bool, device=self._objective.device)

@@ -1,34 +1,46 @@
 """One parameter's gradient for each example of a stack, and the clipped sum of them all."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
 
 class PerExample(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
     def squared_norms(self) -> Tensor:
         """Never less than the truth, and not finite where the gradient is not."""
 
-    def weighted_sum(self, weights: Tensor) -> Tensor: ...
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        """Adds the weighted sum over the examples to `total`, which is contiguous."""
 
     def select(self, kept: Tensor) -> "PerExample": ...
 
-    def materialize(self) -> Tensor: ...
+    def materialize(self) -> Tensor:
+        """[examples, values]"""
 
 
 @dataclass(frozen=True)
 class Explicit:
-    values: Tensor  # [examples, *parameter shape]
+    values: Tensor  # [examples, values]
+
+    @classmethod
+    def of(cls, gradients: Tensor) -> Self:
+        return cls(widen(gradients).reshape(len(gradients), -1))
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
 
     def squared_norms(self) -> Tensor:
-        return self.values.reshape(len(self.values), -1).square().sum(dim=1)
+        return torch.linalg.vector_norm(self.values, dim=1).square()
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        return torch.tensordot(weights.to(self.values.dtype), self.values, dims=1)
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        total.view(-1).addmv_(self.values.to(total.dtype).T, weights)
 
     def select(self, kept: Tensor) -> "Explicit":
         return Explicit(self.values[kept])
@@ -44,24 +56,71 @@ class OuterProducts:
     inputs: Tensor  # [examples, positions, in]
     output_gradients: Tensor  # [examples, positions, out]
 
+    @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes + self.output_gradients.nbytes
+
     def squared_norms(self) -> Tensor:
         x, g = self.inputs, self.output_gradients
+        limits = torch.finfo(x.dtype)
+        # One factor's squares may underflow while the other factor is huge.
+        x_norms, g_norms = (torch.linalg.vector_norm(v, dim=2) + limits.tiny**0.5 for v in (x, g))
+        uncancelled = (x_norms * g_norms).sum(dim=1).square()
         if x.shape[1] == 1:
-            return x.square().sum(dim=(1, 2)) * g.square().sum(dim=(1, 2))
-        products = (x @ x.mT) * (g @ g.mT)
+            return uncancelled
         # Large terms that cancel leave a rounding error, which must not pass for a small norm.
-        uncancelled = products.diagonal(dim1=1, dim2=2).sqrt().sum(dim=1).square()
-        return products.sum(dim=(1, 2)).clamp(min=0) + 16 * torch.finfo(x.dtype).eps * uncancelled
+        products = (x @ x.mT) * (g @ g.mT)
+        return products.sum(dim=(1, 2)).clamp(min=0) + 16 * limits.eps * uncancelled
 
-    def weighted_sum(self, weights: Tensor) -> Tensor:
-        scaled = self.output_gradients * weights.to(self.inputs.dtype)[:, None, None]
-        return scaled.flatten(0, 1).T @ self.inputs.flatten(0, 1)
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        scaled = (self.output_gradients * weights[:, None, None]).flatten(0, 1)
+        total.view(scaled.shape[1], -1).addmm_(scaled.T, self.inputs.flatten(0, 1).to(total.dtype))
 
     def select(self, kept: Tensor) -> "OuterProducts":
         return OuterProducts(self.inputs[kept], self.output_gradients[kept])
 
     def materialize(self) -> Tensor:
-        return self.output_gradients.mT @ self.inputs
+        return (self.output_gradients.mT @ self.inputs).flatten(1)
+
+
+@dataclass(frozen=True)
+class TableRows:
+    """A gradient that is zero outside the rows of a table that its example looked up."""
+
+    indices: Tensor  # [examples, positions]
+    values: Tensor  # [examples, positions, width]
+    height: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.indices.nbytes + self.values.nbytes
+
+    def coalesced(self) -> "TableRows":
+        """Sums an example's repeats of a row into one position, as `squared_norms` needs."""
+        ordered = self.indices.sort(dim=1).values
+        slots = torch.searchsorted(ordered, self.indices.contiguous())
+        return TableRows(ordered, self._gathered(slots, ordered.shape[1]), self.height)
+
+    def squared_norms(self) -> Tensor:
+        return torch.linalg.vector_norm(self.values, dim=(1, 2)).square()
+
+    def add_to(self, total: Tensor, weights: Tensor) -> None:
+        scaled = self.values * weights[:, None, None]
+        total.index_add_(0, self.indices.flatten(), scaled.flatten(0, 1))
+
+    def select(self, kept: Tensor) -> "TableRows":
+        return TableRows(self.indices[kept], self.values[kept], self.height)
+
+    def materialize(self) -> Tensor:
+        return self._gathered(self.indices, self.height).flatten(1)
+
+    def _gathered(self, slots: Tensor, count: int) -> Tensor:
+        """[examples, count, width]: each example's values, summed by slot."""
+        examples, _, width = self.values.shape
+        offsets = count * torch.arange(examples, device=slots.device)[:, None]
+        sums = self.values.new_zeros(examples * count, width)
+        sums.index_add_(0, (slots + offsets).flatten(), self.values.flatten(0, 1))
+        return sums.view(examples, count, width)
 
 
 def widen(values: Tensor) -> Tensor:
@@ -71,30 +130,37 @@ def widen(values: Tensor) -> Tensor:
 
 def merge(uses: Sequence[PerExample]) -> PerExample:
     """A parameter used several times is clipped by the norm of the sum over its uses."""
+    rows = [use for use in uses if isinstance(use, TableRows)]
+    if len(rows) == len(uses):
+        indices, values = _join([r.indices for r in rows]), _join([r.values for r in rows])
+        return TableRows(indices, values, rows[0].height).coalesced()
     products = [use for use in uses if isinstance(use, OuterProducts)]
-    if len(products) < len(uses):
-        first, *rest = (use.materialize() for use in uses)
-        return Explicit(sum(rest, first))
-    joined = products[0]
-    if len(products) > 1:
-        joined = OuterProducts(
-            torch.cat([use.inputs for use in products], dim=1),
-            torch.cat([use.output_gradients for use in products], dim=1),
-        )
-    size = joined.inputs.shape[2] * joined.output_gradients.shape[2]
-    return joined if joined.inputs.shape[1] <= math.sqrt(size) else Explicit(joined.materialize())
+    if len(products) == len(uses):
+        inputs = _join([use.inputs for use in products])
+        joined = OuterProducts(inputs, _join([use.output_gradients for use in products]))
+        size = inputs.shape[2] * joined.output_gradients.shape[2] * inputs.element_size()
+        # A gradient not much larger than its factors is cheaper to form than their Gram matrices.
+        small = len(inputs) * size <= 2 * joined.nbytes
+        return Explicit(joined.materialize()) if small else joined
+    first, *rest = (use.materialize() for use in uses)
+    return Explicit(sum(rest, first))
+
+
+def _join(pieces: list[Tensor]) -> Tensor:
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=1)
 
 
 def add_clipped(
-    totals: Sequence[Tensor], gradients: dict[int, PerExample], losses: Tensor, clip: float
+    totals: Sequence[Tensor], gradients: Mapping[int, PerExample], counted: Tensor, clip: float
 ) -> None:
-    """Adds each example's gradient, scaled to a norm of at most `clip` over all parameters."""
-    start = torch.zeros_like(widen(losses))
-    norms = sum((gradient.squared_norms() for gradient in gradients.values()), start).sqrt()
+    """Adds each counted example's gradient, cut to a norm of `clip` over all parameters."""
+    if not gradients:
+        return
+    norms = torch.stack([each.squared_norms() for each in gradients.values()]).sum(dim=0).sqrt()
     # An example that is not finite counts as zero. A weight of zero would not do: 0 · NaN is NaN.
-    kept = norms.isfinite() & losses.isfinite()
+    kept = norms.isfinite() & counted
     if not kept.all():
         gradients = {index: gradient.select(kept) for index, gradient in gradients.items()}
-    weights = (clip / norms[kept]).clamp(max=1)
+    weights = (clip / norms[kept]).clamp(max=1).to(totals[0].dtype)
     for index, gradient in gradients.items():
-        totals[index].add_(gradient.weighted_sum(weights))
+        gradient.add_to(totals[index], weights)

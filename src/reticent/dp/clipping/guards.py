@@ -1,9 +1,10 @@
 """Closes the ways, other than its clipped gradient, by which an example could reach the model."""
 
-import secrets
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -22,7 +23,10 @@ def refuse_batch_statistics(model: nn.Module) -> None:
 
 @contextmanager
 def unchanged(model: nn.Module) -> Iterator[None]:
-    """Undoes, and then refuses, any change to a parameter or buffer."""
+    """Undoes, and then refuses, any change to a parameter or buffer.
+
+    It compares values: a write through `.data` or NumPy leaves no other trace.
+    """
     tables = [
         (table, dict(table)) for m in model.modules() for table in (m._parameters, m._buffers)
     ]
@@ -34,7 +38,7 @@ def unchanged(model: nn.Module) -> Iterator[None]:
         changed = [name for name in after if name not in before] + [
             name
             for name, (tensor, value) in before.items()
-            if after.get(name) is not tensor or not _same(tensor, value)
+            if after.get(name) is not tensor or not _same(tensor.detach(), value)
         ]
         if changed:
             for table, entries in tables:
@@ -61,11 +65,35 @@ def forgetful(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def unseeded(device: torch.device) -> Iterator[None]:
-    """Fresh randomness for dropout: from a known stream, one example would shift others' masks."""
-    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        torch.manual_seed(secrets.randbits(64))
-        yield
+def secluded(device: torch.device) -> Iterator[None]:
+    """Keeps the caller's settings from the bound on a norm, and the rows from their generator.
+
+    Rounding to 10 bits, as autocast and TF32 do, could make a long gradient look short.
+    """
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    coarse = [(b, b.fp32_precision) for b in backends if b.fp32_precision not in ("none", "ieee")]
+    for backend, _ in coarse:
+        backend.fp32_precision = "ieee"
+    try:
+        with (
+            torch.random.fork_rng(
+                [] if device.type == "cpu" else [device], device_type=device.type
+            ),
+            torch.autocast(device.type, enabled=False),
+        ):
+            yield
+    finally:
+        for backend, precision in coarse:
+            backend.fp32_precision = precision
+
+
+def reseed(device: torch.device, secret: bytes) -> None:
+    """Secret randomness for dropout: from a known stream, one example would shift others' masks."""
+    seed = int.from_bytes(hashlib.sha256(secret).digest()[:8])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        with torch.accelerator.device_index(device.index):
+            torch.get_device_module(device).manual_seed(seed)
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:
@@ -73,6 +101,8 @@ def _state(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _same(tensor: Tensor, value: Tensor) -> bool:
-    return torch.equal(tensor, value) or (
-        tensor.shape == value.shape and torch.allclose(tensor, value, 0, 0, equal_nan=True)
-    )
+    if tensor.shape != value.shape or tensor.dtype != value.dtype:
+        return False
+    if tensor.is_cpu and tensor.dtype == torch.float32:  # NumPy is five times faster at this.
+        return np.array_equal(tensor.numpy().view(np.int32), value.numpy().view(np.int32))
+    return torch.equal(tensor, value) or torch.allclose(tensor, value, 0, 0, equal_nan=True)

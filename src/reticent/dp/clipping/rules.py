@@ -1,45 +1,166 @@
 """Fast rules: operations whose per-example weight gradients follow from inputs and outputs.
 
-A rule has its operation's signature after a `Tap`, through which it runs the part that involves
-the weight. Other arguments, a bias for one, go the general way.
+A rule has its operation's signature after a `Tape`. It gives None to leave a call to the general
+path, which is also the fastest for norm layers: their per-example gradients are small.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reticent.dp.clipping.gradients import OuterProducts, PerExample, widen
+from reticent.dp.clipping.gradients import Explicit, OuterProducts, PerExample, TableRows
+from reticent.dp.clipping.recurrent import lstm
+from reticent.dp.clipping.tape import Tape, keep
 
-# From the weight and the inputs of all examples, the examples in front: the result, the tensor
-# whose gradient is wanted (not a view, which an in-place operation would cut out of the graph),
-# and the way from that gradient to the weight's.
-Kernel = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Callable[[Tensor], PerExample]]]
-Tap = Callable[[Kernel, Tensor], Tensor]
+Sizes = int | Sequence[int]
 
-
-def _linear(tap: Tap, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if weight.dim() != 2:
-        return functional.linear(input, weight, bias)
-    product = tap(_linear_kernel, input)
-    return product if bias is None else product + bias.to(product.dtype)
+_CONVOLUTIONS = {
+    1: (functional.conv1d, torch.nn.grad.conv1d_weight),
+    2: (functional.conv2d, torch.nn.grad.conv2d_weight),
+    3: (functional.conv3d, torch.nn.grad.conv3d_weight),
+}
 
 
-def _linear_kernel(
-    weight: Tensor, inputs: Tensor
-) -> tuple[Tensor, Tensor, Callable[[Tensor], PerExample]]:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    product = rows @ weight.T
+def _linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    usual = weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
+    if not usual or not tape.is_layer(weight, bias):
+        return None
 
-    def by_example(values: Tensor) -> Tensor:
-        return widen(values.detach()).reshape(len(inputs), -1, values.shape[-1])
+    def kernel(inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        outputs = functional.linear(rows, tape.stand_in(weight), tape.stand_in(bias))
+        tape.watch_linear(weight, bias, rows, outputs)
+        return outputs.view(*inputs.shape[:-1], -1)
 
-    def weight_gradient(gradient: Tensor) -> PerExample:
-        return OuterProducts(by_example(rows), by_example(gradient))
-
-    return product.view(*inputs.shape[:-1], -1), product, weight_gradient
+    return tape.across(kernel, input)
 
 
-# Each operation's weight is its second argument.
-RULES: dict[Callable[..., Any], Callable[..., Tensor]] = {functional.linear: _linear}
+def _convolution(
+    rank: int,
+    tape: Tape,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Any:
+    if not tape.is_layer(weight, bias):
+        return None
+    convolve, weight_gradient = _CONVOLUTIONS[rank]
+    strides, dilations = _each_axis(stride, rank), _each_axis(dilation, rank)
+    spans = [d * (k - 1) + 1 for d, k in zip(dilations, weight.shape[2:], strict=True)]
+    if isinstance(padding, str):
+        uneven = [0 if padding == "valid" else span - 1 for span in spans]
+        margins = [(total // 2, total - total // 2) for total in uneven]
+    else:
+        margins = [(side, side) for side in _each_axis(padding, rank)]
+
+    def gradients(images: Tensor, g: Tensor) -> PerExample:
+        padded = functional.pad(images, [side for margin in margins[::-1] for side in margin])
+        # An example may hold several images, the frames of a clip for instance.
+        x, g = (values.unflatten(0, (tape.size, -1)) for values in (padded, g))
+        if groups == 1 and g[0, :, 0].numel() <= len(weight):
+            patches = _patches(x, spans, strides, dilations)
+            return OuterProducts(patches, g.movedim(2, -1).flatten(1, -2))
+        # With more positions than channels, one convolution with a group an example is faster.
+        x, g = (values.transpose(0, 1).flatten(1, 2) for values in (x, g))
+        shape = (tape.size * len(weight), *weight.shape[1:])
+        found = weight_gradient(x, shape, g, strides, 0, dilations, tape.size * groups)
+        return Explicit(found.reshape(tape.size, -1))
+
+    def kernel(inputs: Tensor) -> Tensor:
+        images = inputs.reshape(-1, *inputs.shape[-rank - 1 :])
+        stand_ins = tape.stand_in(weight), tape.stand_in(bias)
+        outputs = convolve(images, *stand_ins, stride, padding, dilation, groups)
+        kept, by_channel = keep(images), (tape.size, -1, len(weight), outputs[0, 0].numel())
+        tape.watch(weight, outputs, lambda g: gradients(kept(), g))
+        tape.watch(bias, outputs, lambda g: Explicit(g.reshape(by_channel).sum(dim=(1, 3))))
+        return outputs.view(*inputs.shape[: -rank - 1], *outputs.shape[1:])
+
+    return tape.across(kernel, input)
+
+
+def _each_axis(sizes: Sizes, rank: int) -> list[int]:
+    given = [sizes] if isinstance(sizes, int) else list(sizes)
+    return given * (rank // len(given))
+
+
+def _patches(x: Tensor, spans: list[int], strides: list[int], dilations: list[int]) -> Tensor:
+    """[examples, images, channels, *space] as [examples, positions, channels × kernel]."""
+    rank = len(spans)
+    for axis, (span, stride, dilation) in enumerate(zip(spans, strides, dilations, strict=True)):
+        x = x.unfold(3 + axis, span, stride)[..., ::dilation]
+    space, kernel = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
+    # Copied with the positions last, where the source has its long runs.
+    columns = x.permute(0, 2, *kernel, 1, *space)
+    return columns.reshape(len(x), math.prod(columns.shape[1 : 2 + rank]), -1).mT
+
+
+def _embedding(
+    tape: Tape,
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Any:
+    if max_norm is not None or scale_grad_by_freq:
+        raise RuntimeError("vmap would apply max_norm and scale_grad_by_freq across examples")
+    if not tape.is_layer(weight):
+        return None
+
+    def kernel(inputs: Tensor) -> Tensor:
+        indices = inputs.reshape(tape.size, -1).to(torch.int64, copy=True)
+        outputs = functional.embedding(indices, tape.stand_in(weight))
+
+        def gradients(g: Tensor) -> PerExample:
+            if padding_idx is not None:
+                g = g.masked_fill((indices == padding_idx % len(weight))[..., None], 0)
+            return TableRows(indices, g, len(weight))
+
+        tape.watch(weight, outputs, gradients)
+        return outputs.view(*inputs.shape, -1)
+
+    return tape.across(kernel, input)
+
+
+def _attention(
+    tape: Tape,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    *options: Any,
+    **named: Any,
+) -> Any:
+    """It has no weights, but vmap would run its fused kernels one example at a time."""
+    if any(part.dim() != 4 or len(part) != len(query) for part in (query, key, value)):
+        return None
+    if attn_mask is not None:
+        attn_mask = tape.own(attn_mask)
+        attn_mask = attn_mask[(None,) * (4 - attn_mask.dim())].expand(len(query), -1, -1, -1)
+
+    def kernel(*parts: Tensor | None) -> Tensor:
+        joined: list[Any] = [None if part is None else part.flatten(0, 1) for part in parts]
+        outputs = functional.scaled_dot_product_attention(*joined, *options, **named)
+        return outputs.unflatten(0, (tape.size, -1))
+
+    return tape.across(kernel, query, key, value, attn_mask)
+
+
+RULES: dict[Callable[..., Any], Callable[..., Any]] = {
+    functional.linear: _linear,
+    functional.embedding: _embedding,
+    functional.scaled_dot_product_attention: _attention,
+    torch.lstm: lstm,
+    **{convolve: partial(_convolution, rank) for rank, (convolve, _) in _CONVOLUTIONS.items()},
+}

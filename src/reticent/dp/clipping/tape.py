@@ -1,0 +1,135 @@
+"""What a fast rule works with: all examples' inputs at once, and a record of each use."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+
+from reticent.dp.clipping.gradients import Explicit, OuterProducts, PerExample, merge, widen
+
+
+@dataclass(frozen=True)
+class _Use:
+    parameter: int
+    edge: GradientEdge
+    gradient: Callable[[Tensor], PerExample]
+
+
+class Tape:
+    """Records every use of the trained parameters in one pass over a stack."""
+
+    def __init__(self, parameters: Sequence[Tensor], size: int) -> None:
+        self._parameters, self.size = parameters, size
+        self._positions = {id(parameter): index for index, parameter in enumerate(parameters)}
+        self.copies = [p.detach().expand(size, *p.shape).requires_grad_() for p in parameters]
+        self.own_copies: list[Tensor] = []  # The copies as one example sees them, under vmap.
+        self._uses = [
+            _Use(index, get_gradient_edge(copy), Explicit.of)
+            for index, copy in enumerate(self.copies)
+        ]
+
+    def own(self, value: Any) -> Any:
+        """Replaces each trained parameter by the example's own view of it: the general path."""
+        if type(value) in (list, tuple):
+            return type(value)(map(self.own, value))
+        position = self._positions.get(id(value))
+        return value if position is None else self.own_copies[position]
+
+    def is_layer(self, *weights: Tensor | None) -> bool:
+        """Whether these are parameters as they stand, not computed ones, and some are trained."""
+        given = [weight for weight in weights if weight is not None]
+        return all(type(weight) is nn.Parameter for weight in given) and any(
+            id(weight) in self._positions for weight in given
+        )
+
+    def across(self, kernel: Callable[..., Any], *inputs: Tensor | None) -> Any:
+        """Steps out of vmap. The kernel takes and gives tensors with all examples in front."""
+        return _AcrossExamples.apply(kernel, self.own_copies[0], *self.own(inputs))
+
+    def stand_in(self, weight: Any) -> Any:
+        """Puts a kernel's result in the graph. Its own gradient is never computed."""
+        if weight is None:
+            return None
+        return weight.detach().requires_grad_(id(weight) in self._positions)
+
+    def watch(
+        self, weight: Tensor | None, output: Tensor, gradient: Callable[[Tensor], PerExample]
+    ) -> None:
+        """`gradient` will get that of `output`, and gives that of `weight`.
+
+        `output` must not be a view, which an in-place operation would cut out of the graph.
+        """
+        if id(weight) in self._positions and output.requires_grad:
+            self._uses.append(
+                _Use(self._positions[id(weight)], get_gradient_edge(output), gradient)
+            )
+
+    def watch_linear(
+        self, weight: Tensor, bias: Tensor | None, inputs: Tensor, outputs: Tensor
+    ) -> None:
+        """For outputs of which `inputs @ weight.T + bias` is a term."""
+        kept = keep(inputs)
+
+        def by_example(values: Tensor) -> Tensor:
+            return values.reshape(self.size, -1, values.shape[-1])
+
+        self.watch(weight, outputs, lambda g: OuterProducts(by_example(kept()), by_example(g)))
+        self.watch(bias, outputs, lambda g: Explicit(by_example(g).sum(dim=1)))
+
+    def gradients(self, loss: Tensor) -> dict[int, PerExample]:
+        """The one backward pass. Gives the gradients by position among the parameters."""
+        if not loss.requires_grad:
+            return {}
+        uses, self._uses = self._uses, []
+        edges = [use.edge for use in uses] + [get_gradient_edge(p) for p in self._parameters]
+        found: Sequence[Tensor | None] = torch.autograd.grad(loss, edges, allow_unused=True)
+        if any(gradient is not None for gradient in found[len(uses) :]):
+            raise RuntimeError("a parameter was used in a way that cannot be intercepted")
+        by_parameter = defaultdict(list)
+        for use, gradient in zip(uses, found, strict=False):
+            if gradient is not None:
+                by_parameter[use.parameter].append(use.gradient(widen(gradient)))
+        return {index: merge(each) for index, each in by_parameter.items()}
+
+
+def keep(inputs: Tensor) -> Callable[[], Tensor]:
+    """Holds a layer's inputs for the backward pass, with the check that autograd would make."""
+    version = inputs._version
+
+    def kept() -> Tensor:
+        if inputs._version != version:
+            raise RuntimeError("a layer's input was later modified in place")
+        return widen(inputs.detach())
+
+    return kept
+
+
+class _AcrossExamples(torch.autograd.Function):
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        raise RuntimeError("a fast rule ran under another transform than the trainer's vmap")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Nothing to save: autograd records the operations inside `vmap` below."""
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: Any, kernel: Callable[..., Any], marker: Tensor, *inputs: Tensor | None
+    ) -> tuple[Any, int]:
+        # Only the trainer's vmap maps `marker`, and it does so even if examples share all inputs.
+        if axes[1] is None:
+            raise RuntimeError("a fast rule ran under the model's own vmap")
+
+        def in_front(values: Tensor | None, axis: int | None) -> Tensor | None:
+            if values is None or axis == 0:
+                return values
+            if axis is None:
+                return values.expand(info.batch_size, *values.shape)
+            return values.movedim(axis, 0)
+
+        return kernel(*map(in_front, inputs, axes[2:])), 0

@@ -1,0 +1,73 @@
+"""Hashes that tell whether two processes, or a run and its checkpoint, mean the same things."""
+
+import hashlib
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reticent.dp.batches import Loader, split
+
+_ROWS_AT_ONCE = 256
+
+
+def fingerprint(values: Iterable[Any]) -> str:
+    """Of tensors, arrays and plain values, nested in lists, mappings and objects."""
+    digest = hashlib.sha256()
+    for value in values:
+        for piece in _pieces(value):
+            digest.update(len(piece).to_bytes(8))
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def data_fingerprint(loader: Loader) -> str:
+    """Of every row as the loss gets it, in the dataset's order. It reads the whole dataset."""
+    chunks = split(np.arange(len(loader)), _ROWS_AT_ONCE)
+    with _same_augmentation():
+        if loader.is_tensors:
+            return fingerprint(map(loader.together, chunks))
+        return fingerprint(loader.together(row) for rows in chunks for row in rows[:, None])
+
+
+def _pieces(value: Any) -> Iterator[bytes | memoryview]:
+    if isinstance(value, Tensor):
+        flat = (
+            value.detach().to_dense().cpu().flatten().clone(memory_format=torch.contiguous_format)
+        )
+        yield f"{value.dtype}{list(value.shape)}".encode()
+        yield flat.view(torch.uint8).numpy().data
+    elif isinstance(value, np.ndarray | np.generic):
+        yield f"{value.dtype}{value.shape}".encode()
+        yield from _pieces(value.tolist()) if value.dtype.hasobject else [value.tobytes()]
+    elif isinstance(value, bytes):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from _pieces(list(value.items()))
+    elif isinstance(value, list | tuple):
+        yield f"list of {len(value)}".encode()
+        for item in value:
+            yield from _pieces(item)
+    elif hasattr(value, "__dict__") and not callable(value):
+        yield from _pieces(vars(value))
+    else:
+        yield repr(value).encode()
+
+
+@contextmanager
+def _same_augmentation() -> Iterator[None]:
+    """Rows that are augmented at random must hash alike each time."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,99 @@
+"""What is trained: the module, its loss, and the parameters that the optimizer steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+from torch.optim import LBFGS, Optimizer, SparseAdam
+
+from reticent.errors import InputError
+
+Loss = Callable[[Any, Any], Tensor]
+
+
+@dataclass(frozen=True)
+class Objective:
+    model: nn.Module
+    loss: Loss
+    parameters: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, model: nn.Module, optimizer: Optimizer, loss: Loss) -> Self:
+        if any(isinstance(m, DataParallel | DistributedDataParallel) for m in model.modules()):
+            raise InputError(
+                "The trainer shares out the work itself under torchrun. Pass the module without "
+                "its DataParallel or DistributedDataParallel wrapper."
+            )
+        if isinstance(optimizer, LBFGS | SparseAdam):
+            raise InputError(
+                f"{type(optimizer).__name__} needs exact losses or sparse gradients, and either "
+                "would reveal the rows. Use another optimizer, such as Adam."
+            )
+        stepped = {id(p) for group in optimizer.param_groups for p in group["params"]}
+        if stepped - set(map(id, model.parameters())):
+            raise InputError(
+                "The optimizer has parameters that are not the model's, whose gradients would "
+                "escape clipping. Make them part of the model."
+            )
+        trained = [p for p in model.parameters() if p.requires_grad and id(p) in stepped]
+        if not trained:
+            raise InputError(
+                "The optimizer has no parameter that requires a gradient. Unfreeze some."
+            )
+        if any(parameter.is_complex() for parameter in trained):
+            raise InputError(
+                "Complex parameters cannot be trained privately. Store them as real pairs."
+            )
+        if len({parameter.device for parameter in trained}) > 1:
+            raise InputError("The trained parameters are on several devices. Move them to one.")
+        return cls(model, loss, trained)
+
+    @property
+    def device(self) -> torch.device:
+        return self.parameters[0].device
+
+    @property
+    def width(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of sums and noise: single precision or better."""
+        double = any(parameter.dtype == torch.float64 for parameter in self.parameters)
+        return torch.float64 if double else torch.float32
+
+    def zeros(self) -> Tensor:
+        """One value for each trained one, in a flat vector."""
+        return torch.zeros(self.width, dtype=self.dtype, device=self.device)
+
+    def pieces(self, flat: Tensor) -> list[Tensor]:
+        """Views of a flat vector, in the shapes of the parameters."""
+        pieces = flat.split([parameter.numel() for parameter in self.parameters])
+        return [piece.view(p.shape) for piece, p in zip(pieces, self.parameters, strict=True)]
+
+    def losses(self, batch: Any, size: int) -> Tensor:
+        losses = self.loss(self.model, batch)
+        # A batch of one may come back as a scalar, after a squeeze().
+        if not isinstance(losses, Tensor) or losses.numel() != size:
+            raise InputError(
+                "The loss must give one value per example, not a batch mean or a sum: a tensor of "
+                "shape [batch size]. Pass reduction='none', and reduce over any other dimension."
+            )
+        return losses.reshape(size)
+
+    def gradients(self, scalar: Tensor) -> dict[int, Tensor]:
+        """By position among the parameters, for those that the scalar depends on."""
+        if not scalar.requires_grad:
+            return {}
+        found: Sequence[Tensor | None] = torch.autograd.grad(
+            scalar, self.parameters, allow_unused=True
+        )
+        return {index: each.to_dense() for index, each in enumerate(found) if each is not None}
+
+    def add_gradient(self, flat: Tensor, scalar: Tensor) -> None:
+        pieces = self.pieces(flat)
+        for index, gradient in self.gradients(scalar).items():
+            pieces[index].add_(gradient)

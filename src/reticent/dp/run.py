@@ -1,0 +1,68 @@
+"""Everything that the caller fixes about a run, and what follows from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch.optim import Optimizer
+
+from reticent.dp.batches import Loader
+from reticent.dp.fingerprints import data_fingerprint, fingerprint
+from reticent.dp.guarantee import Guarantee
+from reticent.dp.objective import Objective
+from reticent.dp.plans import Plan
+from reticent.dp.request import Budget, Request
+from reticent.dp.users import Users
+
+
+@dataclass(frozen=True)
+class Run:
+    objective: Objective
+    optimizer: Optimizer
+    loader: Loader
+    users: Users | None
+    request: Request
+    budget: Budget
+    clip: float
+
+    @property
+    def units(self) -> int:
+        return len(self.users or self.loader)
+
+    def guarantee(self, plan: Plan) -> Guarantee:
+        assert plan.noise_multiplier is not None
+        return Guarantee(
+            delta=self.budget.delta,
+            mechanism=plan.mechanism,
+            sampling=plan.sampling,
+            unit="user" if self.users else "row",
+            units=self.units,
+            clip=self.clip,
+            steps=plan.workload.steps,
+            sensitivity=plan.sensitivity,
+            release=plan.participation.release(plan.noise_multiplier),
+            spent=self.budget.spent,
+        )
+
+    @cached_property
+    def bindings(self) -> dict[str, str]:
+        """Fingerprints of all that a resumed run, or another process of this one, must share."""
+        request, model = self.request, self.objective.model
+        trained = set(map(id, self.objective.parameters))
+        facts = {
+            "rows": [data_fingerprint(self.loader)],
+            "users or local training": [self.users],
+            "epochs or batch size": [request.workload.steps, request.rate],
+            "epsilon or delta": [float(self.budget.epsilon), float(self.budget.delta)],
+            "earlier releases": self.budget.spent,
+            "clipping": [self.clip],
+            "choices of mechanism or sampling": [request.mechanism, request.options.sampling],
+            "layers, or other frozen ones": [
+                (name, tensor.shape, tensor.dtype, id(tensor) in trained)
+                for name, tensor in (*model.named_parameters(), *model.named_buffers())
+            ],
+            "optimizer groups, or another optimizer": [
+                type(self.optimizer).__name__,
+                *(len(group["params"]) for group in self.optimizer.param_groups),
+            ],
+        }
+        return {name: fingerprint(values) for name, values in facts.items()}
