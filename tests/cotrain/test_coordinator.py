@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from reticent.cotrain.consensus import majority
+from reticent.cotrain.consensus import Rule
 from reticent.cotrain.coordinator import Coordinator
-from reticent.cotrain.messages import UNLABELLED, Terms, Vote, compact
+from reticent.cotrain.labels import UNLABELLED, compact
+from reticent.cotrain.messages import Terms, Vote
 from reticent.errors import PeerError
 
 
@@ -27,7 +28,7 @@ def hold_round(chair, *votes):
     arrays(np.int8, array_shapes(min_dims=2, max_dims=2, max_side=7), elements=st.integers(0, 3))
 )
 def test_majority_equals_counting_by_hand(votes):
-    for column, label in zip(votes.T, majority(votes, 4), strict=True):
+    for column, label in zip(votes.T, Rule().decide(votes, 4), strict=True):
         (leader, lead), *others = Counter(column).most_common()
         tied = others and others[0][1] == lead
         assert label == (UNLABELLED if tied else leader)
@@ -39,7 +40,7 @@ def test_compact_labels_hold_the_last_class_and_the_tie(classes):
 
 
 def test_more_votes_than_fit_a_byte_are_counted():
-    assert majority(np.array([[1]] * 260 + [[0]] * 40, np.int8), 2).tolist() == [1]
+    assert Rule().decide(np.array([[1]] * 260 + [[0]] * 40, np.int8), 2).tolist() == [1]
 
 
 def test_the_run_ends_when_labels_repeat():
@@ -65,7 +66,7 @@ def test_the_run_ends_at_the_last_round_and_takes_no_more_votes():
         ("second", 2, [1, 1, 1], "round 1 is open"),
         ("second", 1, [1, 1], "3 pool rows"),
         ("second", 1, [1, 1, 2], "from 0 to 1"),
-        ("second", 1, [1, 1, -1], "from 0 to 1"),
+        ("second", 1, [1, 1, -2], "from 0 to 1"),
         ("second", 1, [1, 1, 0.5], "from 0 to 1"),
     ],
 )

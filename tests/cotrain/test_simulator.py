@@ -130,7 +130,7 @@ def test_a_bad_run_is_refused(change, reason):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"estimator": "bush"}, "tree, forest, linear, mlp"),
+        ({"estimator": "bush"}, "tree, forest, xgboost"),
         ({"estimator": SVC}, "Give an instance"),
         ({"y": POOL_TRUTH[:5]}, "one label for each"),
         ({"y": [None] * len(POOL)}, "none missing"),

@@ -2,7 +2,7 @@
 
 import typer
 
-from reticent.cli import cotrain, demo, invite, plan, predict, query, schema, serve, train
+from reticent.cli import audit, cotrain, demo, invite, plan, predict, query, schema, serve, train
 
 app = typer.Typer(
     help="Private training, federated co-training and encrypted inference.",
@@ -20,6 +20,7 @@ app.command()(serve.serve)
 app.add_typer(invite.app, name="invite")
 app.command()(query.query)
 app.command()(predict.predict)
+app.command()(audit.audit)
 
 
 def main() -> None:

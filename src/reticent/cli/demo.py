@@ -13,7 +13,7 @@ from rich.table import Table
 
 from reticent.cli.answers import query_object
 from reticent.cli.common import Debug, Force, Json, command, console, progress
-from reticent.cli.cotrain import print_sites
+from reticent.cli.cotrain_report import print_sites
 from reticent.cli.train import train_object
 
 if TYPE_CHECKING:
@@ -72,8 +72,9 @@ def demo(
             run = run_federation(digits.tables, SETTINGS, advance)
         seconds = time.perf_counter() - started
         write_run(folder, run, force=force)
-        result["train"] = train_object(run.card, {"accuracy": run.result.local_accuracy}, seconds)
-        result["cotrain"] = run.summary()
+        summary = run.summary()
+        result["train"] = train_object(run.card, {"accuracy": summary["local_accuracy"]}, seconds)
+        result["cotrain"] = summary
         _tell_training(run, len(digits.test))
 
         asked = digits.test[:_QUERIES]
@@ -110,7 +111,7 @@ def _tell_training(run: "Run", test_rows: int) -> None:
     )
     _say(
         f"\n2. Co-train. In each of {summary['rounds']} rounds the sites vote on "
-        f"{run.result.terms.pool_rows} public, unlabelled images and train on with the majority, "
+        f"{run.terms.pool_rows} public, unlabelled images and train on with the majority, "
         f"which brings them to {summary['accuracy']:.1%}. Only labels travel, "
         f"{decimal(summary['bytes'])} in all. A student learns from the last vote alone and reads "
         f"{summary['student_accuracy']:.1%}, at the same ε. For a person with an image at every "

@@ -1,17 +1,40 @@
 """The privacy card of whatever learned from the consensus: the student and each site's model."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
+from reticent.cotrain.label_noise import CONDITIONAL
 from reticent.cotrain.messages import Claim
 from reticent.dp.accounting import composed_epsilon
 from reticent.store.card import PrivacyCard
 
+if TYPE_CHECKING:
+    from reticent.cotrain.learners import Learner
+
 _POOL = "the pool, whose rows are not protected"
 _NO_GUARANTEE = (
-    "At least one site trained without differential privacy. Only hard labels left it, but "
-    "those can still tell whether a record was there."
+    "At least one site trained without differential privacy. Whatever left it, hard labels "
+    "too, can tell whether a record was there."
 )
 _SELF_REPORTED = "Each site reports its own guarantee, which nobody else can check."
+
+
+def claim_of(name: str, learner: "Learner") -> Claim:
+    if learner.private_network:
+        return learner.private_network.claim(name)
+    return Claim(PrivacyCard(stage=name, epsilon=None))
+
+
+def model_card(claims: Sequence[Claim]) -> PrivacyCard:
+    """For the sites' own models. Label noise does not cover those."""
+    return consensus_card(
+        [
+            Claim(PrivacyCard(stage=claim.card.stage, epsilon=None))
+            if claim.card.details.get(CONDITIONAL)
+            else claim
+            for claim in claims
+        ]
+    )
 
 
 def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
@@ -30,10 +53,10 @@ def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
             earlier_stages=sites,
         )
     delta = _largest(site.delta for site in sites)
-    composed = composed_epsilon([release for claim in claims for release in claim.releases], delta)
+    composed, composed_delta = _compose(claims)
     overlap = (
         "The epsilon is the largest of the sites', and holds only if no person is at two sites. "
-        f"For a person at all {len(sites)}, it is {composed:.4g} at the same delta."
+        f"For a person at all {len(sites)}, it is {composed:.4g} at delta {composed_delta:.3g}."
     )
     replacements = [site.replacement_epsilon for site in sites]
     return PrivacyCard(
@@ -51,9 +74,28 @@ def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
             _SELF_REPORTED,
             *_distinct(text for site in sites for text in site.caveats),
         ),
-        details={"composed_epsilon": composed},
+        details={
+            "composed_epsilon": composed,
+            "composed_delta": composed_delta,
+            CONDITIONAL: any(site.details.get(CONDITIONAL) for site in sites),
+        },
         earlier_stages=sites,
     )
+
+
+def with_public_encoding(card: PrivacyCard) -> PrivacyCard:
+    return card.replace(public=(*card.public, "the column encoding and the class names"))
+
+
+def _compose(claims: Sequence[Claim]) -> tuple[float, float]:
+    """Gaussian releases compose by the accountant, and claims without any by adding up."""
+    others = [claim.card for claim in claims if not claim.releases]
+    epsilon = sum(card.epsilon or 0.0 for card in others)
+    delta = sum(card.delta or 0.0 for card in others)
+    if releases := [release for claim in claims for release in claim.releases]:
+        shared = _largest(claim.card.delta for claim in claims if claim.releases)
+        return epsilon + composed_epsilon(releases, shared), delta + shared
+    return epsilon, delta
 
 
 def _largest(values: Iterable[float | None]) -> float:

@@ -3,16 +3,20 @@
 It sees the public pool and each site's hard labels on it, and nothing else.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from reticent.cotrain.consensus import majority
-from reticent.cotrain.messages import UNLABELLED, Consensus, Terms, Vote
+from reticent.cotrain.labels import UNLABELLED
+from reticent.cotrain.messages import Consensus, Terms, Vote
 from reticent.errors import PeerError
 
 # Labels have settled once a round changes no more than this share of the pool.
 SETTLED_SHARE = 0.001
+CONSENSUS = "consensus"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +33,37 @@ class Round:
 
     @property
     def agreement(self) -> float:
-        """The share of all votes that match the consensus."""
-        return float(np.mean([v.labels == self.consensus.labels for v in self.votes.values()]))
+        """The share of all votes cast that match the consensus."""
+        agreed, cast, matching = self.consensus.labels, 0, 0
+        rows = np.flatnonzero(agreed != UNLABELLED)
+        for ballot in (vote.labels for vote in self.votes.values()):
+            if ballot.ndim == 1:
+                cast += int((ballot != UNLABELLED).sum())
+                matching += int((ballot[rows] == agreed[rows]).sum())
+            else:
+                bits = np.unpackbits(ballot, axis=1)
+                cast += int(bits.sum())
+                matching += int(bits[rows, agreed[rows]].sum())
+        return matching / max(cast, 1)
 
     @property
     def bytes(self) -> int:
         """The labels sent in both directions."""
         return sum(v.labels.nbytes + self.consensus.labels.nbytes for v in self.votes.values())
+
+    @property
+    def message(self) -> dict[str, NDArray[Any]]:
+        """All that was sent, by sender."""
+        ballots = {site: vote.labels for site, vote in self.votes.items()}
+        return ballots | {CONSENSUS: self.consensus.labels}
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "round": self.consensus.round,
+            "labelled": self.labelled,
+            "changed": self.changed,
+            "agreement": self.agreement,
+        }
 
 
 class Coordinator:
@@ -63,7 +91,9 @@ class Coordinator:
         if not self._votes:
             raise PeerError(f"No site has voted in round {self.open_round}.")
         votes, self._votes = self._votes, {}
-        labels = majority(np.stack([v.labels for v in votes.values()]), len(self.terms.classes))
+        # Sorted, so that not even rounding depends on who voted first.
+        ballots = [votes[site].labels for site in sorted(votes)]
+        labels = self.terms.rule.decide(ballots, len(self.terms.classes))
         before = self.history[-1].consensus.labels if self.history else UNLABELLED
         changed = int((labels != before).sum())
         settled = bool(self.history) and changed <= SETTLED_SHARE * len(labels)
@@ -80,8 +110,11 @@ class Coordinator:
             return f"it is for round {vote.round}, and round {self.open_round} is open"
         if site in self._votes:
             return "the site has already voted in this round"
+        if labels.dtype == np.uint8 and labels.ndim == 2:
+            packed = self.terms.pool_rows, math.ceil(classes / 8)
+            return None if labels.shape == packed else f"its bits must fill {packed} bytes"
         if labels.shape != (self.terms.pool_rows,):
             return f"it must have one label for each of the {self.terms.pool_rows} pool rows"
-        if labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= classes:
-            return f"its labels must be class numbers from 0 to {classes - 1}"
+        if labels.dtype.kind != "i" or labels.min() < UNLABELLED or labels.max() >= classes:
+            return f"its labels must be class numbers from 0 to {classes - 1}, or -1 to abstain"
         return None

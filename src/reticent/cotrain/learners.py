@@ -2,20 +2,16 @@
 
 from typing import TYPE_CHECKING, Any, Protocol
 
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.tree import DecisionTreeClassifier
-
-from reticent.cotrain.estimators import EstimatorLearner
-from reticent.cotrain.messages import Consensus, Labels, Terms
+from reticent.cotrain.estimators import Classifier, EstimatorLearner, TaughtLearner
+from reticent.cotrain.labels import Labels
+from reticent.cotrain.messages import Consensus, Terms
+from reticent.cotrain.names import is_network
 from reticent.cotrain.rows import Rows
 from reticent.cotrain.training import Training
-from reticent.errors import InputError
 
 if TYPE_CHECKING:
-    from reticent.dp.guarantee import Guarantee
+    from reticent.cotrain.networks import NetworkLearner
 
-ESTIMATORS = {"tree": DecisionTreeClassifier, "forest": RandomForestClassifier}
-NETWORKS = ("linear", "mlp")
 # The DP network behind an estimator. The one with fewest weights suffers least from the noise.
 TEACHER = "linear"
 
@@ -23,11 +19,11 @@ TEACHER = "linear"
 class Learner(Protocol):
     @property
     def model(self) -> Any:
-        """The scikit-learn estimator or torch module, as trained so far."""
+        """The estimator, torch module or text model, as trained so far."""
 
     @property
-    def guarantee(self) -> "Guarantee | None":
-        """What covers the model in all rounds together; None without differential privacy."""
+    def private_network(self) -> "NetworkLearner | None":
+        """Under differential privacy, the only thing that reads the private rows."""
 
     def train(self, consensus: Consensus | None) -> None:
         """Trains up to the next vote. There is no consensus before the first."""
@@ -35,28 +31,16 @@ class Learner(Protocol):
     def predict(self, rows: Rows) -> Labels: ...
 
 
-def check_learner(learner: Any) -> None:
-    names = (*ESTIMATORS, *NETWORKS)
-    if isinstance(learner, str):
-        if learner not in names:
-            raise InputError(f"There is no learner {learner!r}. Choose from {', '.join(names)}.")
-    elif not hasattr(learner, "predict") or isinstance(learner, type):
-        raise InputError(
-            f"{learner!r} is not a classifier. Give an instance, such as LogisticRegression()."
-        )
-
-
 def build_learner(
     learner: Any, rows: Rows, labels: Labels, terms: Terms, training: Training
 ) -> Learner:
-    """A learner from a built-in name or a scikit-learn classifier."""
-    if isinstance(learner, str) and learner in ESTIMATORS:
-        learner = ESTIMATORS[learner](random_state=training.seed)
-    if not isinstance(learner, str) and not training.private:
-        return EstimatorLearner(learner, rows, labels, terms)
+    """A learner from a built-in name, an encoder's name or a scikit-learn classifier."""
+    if not is_network(learner) and not training.private_gradients:
+        return EstimatorLearner(Classifier(learner, terms, training.seed), rows, labels, terms)
 
-    from reticent.cotrain.networks import NetworkLearner, TaughtLearner  # These load torch.
+    from reticent.cotrain.networks import NetworkLearner  # It loads torch.
 
-    if isinstance(learner, str):
+    if is_network(learner):
         return NetworkLearner(learner, rows, labels, terms, training)
-    return TaughtLearner(learner, NetworkLearner(TEACHER, rows, labels, terms, training), terms)
+    teacher = NetworkLearner(TEACHER, rows, labels, terms, training)
+    return TaughtLearner(Classifier(learner, terms, training.seed), teacher, terms)

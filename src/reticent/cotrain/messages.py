@@ -1,32 +1,30 @@
 """Everything that passes between a site and the coordinator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from reticent.cotrain.consensus import Rule
+from reticent.cotrain.labels import Labels
 from reticent.cotrain.rows import Rows, count_rows
+from reticent.data.encoding import Encoding
 from reticent.dp.accounting import Release
 from reticent.store.card import PrivacyCard
-
-# One class index a row.
-Labels = NDArray[np.signedinteger[Any]]
-UNLABELLED = -1
-
-
-def compact(labels: ArrayLike, classes: int) -> Labels:
-    """Class indices as they travel: in the narrowest signed type that holds them."""
-    return np.asarray(labels).astype(np.min_scalar_type(-classes))
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """What all parties agree on, all of it public. With no rounds, a learner trains alone."""
+    """What all parties agree on, all of it public. With no rounds, a learner trains alone.
+
+    `encoding` tells what the columns of encoded rows mean, or the vocabulary of texts.
+    """
 
     pool: Rows
     classes: NDArray[Any]
     rounds: int
+    encoding: Encoding | None = None
+    rule: Rule = field(default_factory=Rule)
 
     @property
     def pool_rows(self) -> int:
@@ -35,10 +33,14 @@ class Terms:
 
 @dataclass(frozen=True, eq=False)
 class Vote:
-    """A site's label for each pool row. Nothing else that depends on its records leaves it."""
+    """A site's label for each pool row. Nothing else that depends on its records leaves it.
+
+    `labels` holds class indices, and `UNLABELLED` where the site abstains. Under label noise it
+    holds a row of packed bits for each pool row, one bit a class.
+    """
 
     round: int
-    labels: Labels
+    labels: NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)

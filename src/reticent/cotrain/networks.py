@@ -5,113 +5,173 @@ counter. The pool is public and the consensus is made of earlier releases, so th
 is added outside the clipped sum, and every vote is post-processing.
 """
 
-from collections.abc import Callable
-from copy import deepcopy
+import math
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.cotrain.estimators import Classifier
-from reticent.cotrain.messages import UNLABELLED, Consensus, Labels, Terms
-from reticent.cotrain.rows import Rows
+from reticent.cotrain.architectures import Architecture, BuiltIn, Encoder
+from reticent.cotrain.labels import UNLABELLED, Labels
+from reticent.cotrain.messages import Claim, Consensus, Terms
+from reticent.cotrain.names import NETWORKS
+from reticent.cotrain.rows import Rows, count_rows
 from reticent.cotrain.training import Training
-from reticent.dp.recipe import Protection, Recipe, table_trainer
-from reticent.errors import InputError
-from reticent.nets.table import build_net
+from reticent.dp.recipe import Protection, Recipe
+from reticent.nets.seeding import seeded
 
-POOL_BATCH = 256
-# The share of its steps that a network takes before its first vote.
+Weights = dict[str, NDArray[np.float32]]
+
+# The share of its steps that a network takes before its first vote, unless a period is given.
 LOCAL_SHARE = 0.5
 # Votes come before the learning rate has cooled, so they are cast by a moving average of the
 # weights over about this share of the steps.
 AVERAGED_SHARE = 0.08
+_BATCH_SIZE_UNDER_A_PERIOD = 32
 
 
 class NetworkLearner:
-    """A built-in network. After the first vote, each step takes a private and a pool batch."""
+    """After the first vote, each step takes a private batch and a pool batch.
+
+    Between periods the model holds the moving average. That lives in the optimizer's state, so the
+    trainer's one checkpoint restores all that a vote depends on.
+    """
 
     def __init__(
         self, kind: str, rows: Rows, labels: Labels, terms: Terms, training: Training
     ) -> None:
-        features = _features(rows)
-        self._pool = _features(terms.pool)
-        self._rounds = terms.rounds
-        self._pool_sampler = np.random.default_rng(training.seed)
-        self.model = build_net(kind, features.shape[1], len(terms.classes), seed=training.seed)
-        self._stepped = deepcopy(self.model)
-        self._trainer = table_trainer(
-            self._stepped,
-            features.numpy(),
-            labels.astype(np.int64),
-            training.recipe or Recipe(),
-            Protection(training.epsilon, training.delta),
+        self._architecture: Architecture = (BuiltIn if kind in NETWORKS else Encoder)(
+            kind, terms, training
         )
-        self.model.to(self._device)
-        self.guarantee = self._trainer.guarantee if training.private else None
-
-    def train(self, consensus: Consensus | None) -> None:
-        pool_loss = None if consensus is None else self._pool_loss(consensus.labels)
-        for _ in range(self._trainer.completed, self._period_end(consensus)):
-            self._trainer.step(pool_loss)
-            self._average()
-
-    def predict(self, rows: Rows) -> Labels:
-        with torch.no_grad():
-            logits = self.model.eval()(_features(rows).to(self._device))
-        return logits.argmax(dim=1).cpu().numpy()
+        self.model, self._net = self._architecture.model, self._architecture.net
+        self._terms, self._period = terms, training.period
+        self._pool = self._architecture.prepare(terms.pool)
+        self._seed = secrets.randbits(64) if training.seed is None else training.seed
+        self.private_network = self if training.private_gradients else None
+        protection = Protection(math.inf)
+        if training.private_gradients:
+            protection = Protection(training.epsilon, training.delta)
+        recipe = _recipe(training, count_rows(rows), terms.rounds)
+        self._trainer = self._architecture.trainer(rows, labels, recipe, protection)
+        if not training.private:
+            self._trainer.seed_order(self._seed)
+        self._trainer.optimizer.register_step_post_hook(self._update_average)
+        self._swap_with_average()
 
     @property
-    def _device(self) -> torch.device:
-        return next(self._stepped.parameters()).device
+    def steps(self) -> int:
+        return len(self._trainer)
+
+    def claim(self, name: str) -> Claim:
+        guarantee = self._trainer.guarantee
+        return Claim(guarantee.card().replace(stage=name), (*guarantee.spent, guarantee.release))
+
+    def train(self, consensus: Consensus | None) -> None:
+        if consensus is None:
+            self.train_until(self.period_end(0))
+        else:
+            done = self._terms.rounds if consensus.final else consensus.round
+            self.train_until(self.period_end(done), consensus.labels)
+
+    def period_end(self, rounds_done: int, local_share: float = LOCAL_SHARE) -> int:
+        """The step at which the exchange after `rounds_done` earlier ones takes place."""
+        left, rounds = self._terms.rounds - rounds_done, self._terms.rounds
+        if self._period or not left:
+            return self.steps - left * (self._period or 0)
+        local = math.ceil(local_share * self.steps)
+        return local + (self.steps - local) * rounds_done // rounds
+
+    def train_until(self, end: int, pool_targets: NDArray[Any] | None = None) -> None:
+        """`pool_targets` holds a label or a row of probabilities for each pool row."""
+        pool_loss = None if pool_targets is None else self._pool_loss(pool_targets)
+        with self._stepped_weights():
+            for _ in range(self._trainer.completed, end):
+                self._trainer.step(pool_loss)
+            self._trainer.checkpoint()
+
+    def predict(self, rows: Rows) -> Labels:
+        return self.logits(rows).argmax(axis=1)
 
     @torch.no_grad()
-    def _average(self) -> None:
-        span = min(self._trainer.completed, max(1, AVERAGED_SHARE * len(self._trainer)))
-        for mean, now in zip(self.model.parameters(), self._stepped.parameters(), strict=True):
-            mean.lerp_(now, 1 / span)
+    def logits(self, rows: Rows) -> NDArray[np.float32]:
+        architecture = self._architecture
+        prepared = self._pool if rows is self._terms.pool else architecture.prepare(rows)
+        parts = torch.arange(len(prepared)).split(architecture.rows_at_once)
+        logits = [architecture.forward(self._net.eval(), prepared, part.numpy()) for part in parts]
+        return torch.cat(logits).cpu().numpy()
 
-    def _period_end(self, consensus: Consensus | None) -> int:
-        steps = len(self._trainer)
-        if self._rounds == 0 or (consensus is not None and consensus.final):
-            return steps
-        local = int(np.ceil(LOCAL_SHARE * steps))
-        rounds_done = 0 if consensus is None else consensus.round
-        return local + (steps - local) * rounds_done // self._rounds
+    def weights(self) -> Weights:
+        """As the last step left them."""
+        with self._stepped_weights():
+            return {name: p.detach().cpu().numpy().copy() for name, p in self._parameters()}
 
-    def _pool_loss(self, labels: Labels) -> Callable[[nn.Module], Tensor] | None:
-        labelled = np.flatnonzero(labels != UNLABELLED)
-        if not len(labelled):
+    @torch.no_grad()
+    def adopt(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        """Predicts with these weights, and trains on from them."""
+        for name, parameter in self._parameters():
+            parameter.copy_(torch.as_tensor(weights[name]))
+        for parameter, average in self._averages():
+            average.copy_(parameter)
+
+    def _parameters(self) -> list[tuple[str, Tensor]]:
+        return [(name, p) for name, p in self._net.named_parameters() if p.requires_grad]
+
+    def _averages(self) -> list[tuple[Tensor, Tensor]]:
+        states = self._trainer.optimizer.state.items()
+        return [(parameter, state["average"]) for parameter, state in states if "average" in state]
+
+    @torch.no_grad()
+    def _update_average(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        span = min(self._trainer.completed, max(1, AVERAGED_SHARE * self.steps))
+        for parameter in optimizer.param_groups[0]["params"]:
+            state = optimizer.state[parameter]
+            if "average" not in state:
+                state["average"] = parameter.clone()
+            state["average"].lerp_(parameter, 1 / span)
+
+    @torch.no_grad()
+    def _swap_with_average(self) -> None:
+        for parameter, average in self._averages():
+            held = parameter.clone()
+            parameter.copy_(average)
+            average.copy_(held)
+
+    @contextmanager
+    def _stepped_weights(self) -> Iterator[None]:
+        self._swap_with_average()
+        try:
+            yield
+        finally:
+            self._swap_with_average()
+
+    def _pool_loss(self, targets: NDArray[Any]) -> Callable[[nn.Module], Tensor] | None:
+        soft = targets.ndim == 2
+        usable = np.arange(len(targets)) if soft else np.flatnonzero(targets != UNLABELLED)
+        if not len(usable):
             return None
-        targets = torch.from_numpy(labels.astype(np.int64))
+        wanted = torch.tensor(targets, dtype=torch.float32 if soft else torch.int64)
 
-        def loss(model: nn.Module) -> Tensor:
-            batch = torch.from_numpy(self._pool_sampler.choice(labelled, POOL_BATCH))
-            logits = model(self._pool[batch].to(self._device))
-            return nn.functional.cross_entropy(logits, targets[batch].to(self._device))
+        def loss(net: nn.Module) -> Tensor:
+            sampler = np.random.default_rng([self._seed, self._trainer.completed])
+            picked = sampler.choice(usable, self._architecture.pool_batch)
+            with seeded(int(sampler.integers(2**63))):  # For dropout.
+                logits = self._architecture.forward(net, self._pool, picked)
+            return nn.functional.cross_entropy(logits, wanted[picked].to(logits.device))
 
         return loss
 
 
-class TaughtLearner(Classifier):
-    """An estimator that never sees a private row: it fits the pool as a DP network labels it."""
-
-    def __init__(self, estimator: Any, teacher: NetworkLearner, terms: Terms) -> None:
-        super().__init__(estimator, terms)
-        self._teacher, self._pool = teacher, terms.pool
-        self.guarantee = teacher.guarantee
-
-    def train(self, consensus: Consensus | None) -> None:
-        self._teacher.train(consensus)
-        self.fit(self._pool, self._teacher.predict(self._pool))
-
-
-def _features(rows: Rows) -> Tensor:
-    try:
-        return torch.from_numpy(np.array(rows, dtype=np.float32, order="C")).flatten(1)
-    except (ValueError, TypeError, IndexError):
-        raise InputError(
-            "Networks, and all sites with an epsilon, take a dense table of numbers. Encode the "
-            "rows first, by rules that come from public knowledge or from the pool."
-        ) from None
+def _recipe(training: Training, rows: int, rounds: int) -> Recipe:
+    recipe = replace(training.recipe or Recipe(), state=training.state)
+    if training.period is None:
+        return recipe
+    # Whole epochs. What is over goes to the first period.
+    batch_size = recipe.batch_size or _BATCH_SIZE_UNDER_A_PERIOD
+    epochs = math.ceil(training.period * (rounds + 1) / math.ceil(rows / batch_size))
+    return replace(recipe, epochs=epochs, batch_size=batch_size)

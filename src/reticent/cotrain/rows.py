@@ -19,7 +19,18 @@ def as_rows(rows: Rows) -> Rows:
     if sparse.issparse(rows):
         return rows.tocsr()
     # A fixed-width string array would pad every text to the longest.
-    return np.asarray(rows, dtype=object if isinstance(next(iter(rows), 0), str) else None)
+    first = np.ravel(next(iter(rows), 0))
+    return np.asarray(rows, dtype=object if first.dtype.kind == "U" else None)
+
+
+def is_text(rows: Rows) -> bool:
+    """Whether each row is a text, or a pair of texts."""
+    return (
+        isinstance(rows, np.ndarray)
+        and rows.dtype == object
+        and rows.shape[1:] in ((), (2,))
+        and all(isinstance(cell, str) for cell in rows.flat)
+    )
 
 
 def align_rows(rows: Rows, pool: Rows, what: str) -> Rows:
@@ -50,6 +61,9 @@ def stack_rows(first: Rows, second: Rows) -> Rows:
 
 def count_shared_rows(rows: Rows, others: Rows) -> int:
     """How many of `rows` are also in `others`."""
+    if isinstance(rows, np.ndarray) and rows.dtype == others.dtype != object:
+        theirs = {hash(row.tobytes()) for row in others}
+        return sum(hash(row.tobytes()) in theirs for row in rows)
     hashes = _row_hashes(stack_rows(rows, others))  # Stacked, so that both have one type.
     return int(np.isin(hashes[: count_rows(rows)], hashes[count_rows(rows) :]).sum())
 

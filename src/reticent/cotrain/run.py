@@ -1,113 +1,169 @@
-"""A simulated run on encoded tables, from the sites' first step to the student."""
+"""A simulated run of one method on encoded tables, from the sites' first step to the student."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import Any
 
-from sklearn.metrics import accuracy_score
+import numpy as np
 
-from reticent.cotrain.learners import check_learner
-from reticent.cotrain.simulator import Result, simulate
+from reticent.cotrain.card import model_card, with_public_encoding
+from reticent.cotrain.consensus import Rule
+from reticent.cotrain.federation import Federation, Member, Outcome, mean_score
+from reticent.cotrain.messages import Consensus, Terms
+from reticent.cotrain.names import NETWORKS, check_learner, is_network
+from reticent.cotrain.simulator import check_federation, cotrain
 from reticent.cotrain.site import Site
-from reticent.cotrain.student import train_student
+from reticent.cotrain.student import student_training, train_student
 from reticent.cotrain.tables import Tables
 from reticent.cotrain.training import Training
-from reticent.data.encoding import Encoding
-from reticent.dp.recipe import Recipe
+from reticent.errors import InputError
 from reticent.store.card import PrivacyCard
 
-_ENCODING = "the column encoding and the class names"
+# Named, not imported, since most of them load torch.
+METHODS = {
+    "fedct": "run:fedct",
+    "local": "baselines.alone:local",
+    "pooled": "baselines.alone:pooled",
+    "fedavg": "baselines.averaging:fedavg",
+    "dp-fedavg": "baselines.averaging:dp_fedavg",
+    "distill": "baselines.distillation:distill",
+    "pate": "baselines.pate:pate",
+}
+_AVERAGING = ("fedavg", "dp-fedavg")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`learners` has one built-in name a site, and `training` applies to every site."""
+    """`learners` has one name a site, and `training` applies to every site."""
 
     learners: tuple[str, ...]
     student: str
     rounds: int
     training: Training
+    method: str = "fedct"
+    rule: Rule = field(default_factory=Rule)
 
     def __post_init__(self) -> None:
         for name in (*self.learners, self.student):
             check_learner(name)
+        if self.method not in METHODS:
+            raise InputError(
+                f"There is no method {self.method!r}. Choose from {', '.join(METHODS)}."
+            )
+        if need := self._unmet_need():
+            raise InputError(f"The method {self.method} {need}.")
+
+    def _unmet_need(self) -> str | None:
+        method, training, learners = self.method, self.training, set(self.learners)
+        if method != "fedct" and (training.abstain or training.label_noise or self.rule != Rule()):
+            return "takes no --abstain, --label-noise or --consensus. Leave them out"
+        if method in ("local", "pooled", "pate") and training.period:
+            return "trains in one go. Leave out --period"
+        if method in (*_AVERAGING, "pooled") and len(learners) > 1:
+            return "makes one model for all sites. Give one --learner"
+        if method in _AVERAGING and not learners <= set(NETWORKS):
+            return f"averages weights. Give as --learner one of {', '.join(NETWORKS)}"
+        if method == "distill" and not all(map(is_network, learners)):
+            return f"learns from soft labels. Use networks: {', '.join(NETWORKS)} or an encoder"
+        if method == "dp-fedavg" and not training.private:
+            return "needs a budget to size its noise. Give --epsilon"
+        return None
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """The `local` method leaves no student."""
+
     settings: Settings
-    encoding: Encoding
-    result: Result
+    terms: Terms
+    outcome: Outcome
     student: Any
     student_accuracy: float | None
-    card: PrivacyCard
+
+    @property
+    def card(self) -> PrivacyCard:
+        return with_public_encoding(self.outcome.card)
 
     def summary(self) -> dict[str, Any]:
-        """The figures of the run. None comes from private rows other than through the votes."""
-        result = self.result
+        outcome, settings, card = self.outcome, self.settings, self.card
+        sites = [self._site_summary(index) for index in range(len(settings.learners))]
+        student = settings.learners[0] if outcome.shared else settings.student
         return {
-            "accuracy": result.accuracy,
-            "local_accuracy": result.local_accuracy,
+            "method": settings.method,
+            "accuracy": mean_score([site["accuracy"] for site in sites]),
+            "local_accuracy": mean_score(outcome.local_scores),
             "student_accuracy": self.student_accuracy,
-            "student": self.settings.student,
-            "rounds": result.rounds,
-            "bytes": result.bytes,
-            "epsilon": self.card.epsilon,
-            "delta": self.card.delta,
-            "composed_epsilon": self.card.details.get("composed_epsilon"),
-            "sites": [self._site_summary(index) for index in range(len(result.models))],
-            "history": [
-                {
-                    "round": finished.consensus.round,
-                    "labelled": finished.labelled,
-                    "changed": finished.changed,
-                    "agreement": finished.agreement,
-                }
-                for finished in result.history
-            ],
+            "student": None if self.student is None else student,
+            "rounds": len(outcome.history),
+            "bytes": outcome.bytes,
+            "epsilon": card.epsilon,
+            "delta": card.delta,
+            "composed_epsilon": card.details.get("composed_epsilon"),
+            "conditional": card.details.get("conditional", False),
+            "sites": sites,
+            "history": list(outcome.history),
         }
 
     def _site_summary(self, index: int) -> dict[str, Any]:
-        scores, card = self.result.scores, self.card.earlier_stages[index]
+        outcome = self.outcome
+        card = outcome.card.earlier_stages[index] if outcome.card.earlier_stages else outcome.card
+        # PATE's teachers are not used again: each site ends with the student.
+        final = outcome.final_scores[index] if outcome.final_scores else self.student_accuracy
         return {
-            "name": card.stage,
+            "name": site_name(index),
             "learner": self.settings.learners[index],
-            "local_accuracy": scores[0][index] if scores else None,
-            "accuracy": scores[-1][index] if scores else None,
+            "local_accuracy": outcome.local_scores[index],
+            "accuracy": final,
             "epsilon": card.epsilon,
             "delta": card.delta,
         }
 
 
+def site_name(index: int) -> str:
+    return f"site-{index + 1}"
+
+
 def run_federation(
     tables: Tables, settings: Settings, on_progress: Callable[[int, int], None] | None = None
 ) -> Run:
-    training = settings.training
-    sites = [
-        Site(
-            learner,
-            *rows,
-            epsilon=training.epsilon,
-            delta=training.delta,
-            recipe=training.recipe,
-            seed=None if training.seed is None else training.seed + number,
-        )
-        for number, (learner, rows) in enumerate(zip(settings.learners, tables.sites, strict=True))
-    ]
-    result = simulate(
-        sites,
-        tables.pool,
-        settings.rounds,
-        classes=tables.encoding.classes,
-        test=tables.test,
-        on_progress=on_progress,
+    check_federation(tables.sites, tables.pool, settings.rounds)
+    classes, training = np.array(tables.encoding.classes), settings.training
+    terms = Terms(tables.pool, classes, settings.rounds, tables.encoding, settings.rule)
+    members = tuple(
+        Member(site_name(index), learner, *rows, _reseeded(training, index))
+        for index, (learner, rows) in enumerate(zip(settings.learners, tables.sites, strict=True))
     )
-    # Settings chosen for noisy, clipped gradients would not suit the student.
-    plain = Training(recipe=Recipe(device=(training.recipe or Recipe()).device), seed=training.seed)
-    student = train_student(settings.student, result.terms, result.history[-1].consensus, plain)
-    accuracy = None
-    if tables.test is not None:
-        rows, truth = tables.test
-        accuracy = accuracy_score(truth, result.terms.classes[student.predict(rows)])
-    card = result.card.replace(public=(*result.card.public, _ENCODING))
-    return Run(settings, tables.encoding, result, student.model, accuracy, card)
+    federation = Federation(members, terms, tables.test, on_progress or (lambda done, total: None))
+    outcome = resolve_name(f"{__package__}.{METHODS[settings.method]}")(federation)
+    student = outcome.shared
+    if outcome.labels is not None:
+        last = Consensus(len(outcome.history), outcome.labels, final=True)
+        student = train_student(settings.student, terms, last, student_training(training))
+    if student is None:
+        return Run(settings, terms, outcome, None, None)
+    return Run(settings, terms, outcome, student.model, federation.accuracy(student))
+
+
+def fedct(federation: Federation) -> Outcome:
+    sites = [Site.trained_by(m.learner, m.rows, m.targets, m.training) for m in federation.members]
+    result = cotrain(sites, federation.terms, federation.test, federation.on_progress)
+    scores = result.scores or [[None] * len(sites)] * (result.rounds + 1)
+    return Outcome(
+        result.models,
+        scores[0],
+        scores[-1],
+        result.card,
+        model_card(result.claims),
+        labels=result.history[-1].consensus.labels,
+        history=[
+            finished.figures() | {"accuracy": mean_score(after)}
+            for finished, after in zip(result.history, scores[1:], strict=True)
+        ],
+        messages=[finished.message for finished in result.history],
+        bytes=result.bytes,
+    )
+
+
+def _reseeded(training: Training, index: int) -> Training:
+    return training if training.seed is None else replace(training, seed=training.seed + index)

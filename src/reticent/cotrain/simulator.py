@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -10,10 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import accuracy_score
 
 from reticent.cotrain.card import consensus_card
+from reticent.cotrain.consensus import Rule
 from reticent.cotrain.coordinator import Coordinator, Round
-from reticent.cotrain.messages import UNLABELLED, Terms
-from reticent.cotrain.rows import Rows, align_rows, as_rows, count_rows
+from reticent.cotrain.features import word_columns
+from reticent.cotrain.labels import UNLABELLED
+from reticent.cotrain.messages import Claim, Terms
+from reticent.cotrain.rows import Rows, align_rows, as_rows, count_rows, is_text
 from reticent.cotrain.site import Site
+from reticent.data.encoding import Encoding
+from reticent.data.schema import Column, Schema
 from reticent.errors import InputError
 from reticent.store.card import PrivacyCard
 
@@ -26,7 +32,12 @@ class Result:
     models: tuple[Any, ...]
     history: tuple[Round, ...]
     scores: tuple[tuple[float, ...], ...]
-    card: PrivacyCard
+    claims: tuple[Claim, ...]
+
+    @cached_property
+    def card(self) -> PrivacyCard:
+        """Covers the consensus, and what learns from it alone."""
+        return consensus_card(self.claims)
 
     @property
     def labelled(self) -> NDArray[np.bool_]:
@@ -63,6 +74,7 @@ def simulate(
     rounds: int = 10,
     *,
     classes: ArrayLike | None = None,
+    consensus: str | Rule = "majority",
     test: tuple[Rows, ArrayLike] | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Result:
@@ -71,9 +83,22 @@ def simulate(
     `classes` defaults to those that the sites hold, and must be given if one has an epsilon.
     `test` is a pair (X, y); nothing is chosen or stopped by it.
     """
-    terms = _agree_terms(sites, as_rows(pool), rounds, classes)
+    pool = as_rows(pool)
+    check_federation(sites, pool, rounds)
+    agreed = _agree_classes(sites, classes)
+    rule = Rule(consensus) if isinstance(consensus, str) else consensus
+    terms = Terms(pool, agreed, rounds, _vocabulary(pool, len(agreed)), rule)
     if test is not None:
         _check_test(*test, terms)
+    return cotrain(sites, terms, test, on_progress)
+
+
+def cotrain(
+    sites: Sequence[Site],
+    terms: Terms,
+    test: tuple[Rows, ArrayLike] | None,
+    on_progress: Callable[[int, int], None] | None,
+) -> Result:
     named = {f"site-{number}": site for number, site in enumerate(sites, 1)}
     coordinator = Coordinator(terms)
     scores: list[tuple[float, ...]] = []
@@ -82,7 +107,7 @@ def simulate(
         """Yields each site to train, and then scores them all."""
         for done, entry in enumerate(named.items(), len(coordinator.history) * len(sites)):
             if on_progress:
-                on_progress(done, (rounds + 1) * len(sites))
+                on_progress(done, (terms.rounds + 1) * len(sites))
             yield entry
         if test is not None:
             scores.append(tuple(accuracy_score(test[1], site.predict(test[0])) for site in sites))
@@ -95,24 +120,33 @@ def simulate(
         for _, site in in_turn():
             site.learn(consensus)
     models = tuple(site.model for site in sites)
-    return Result(terms, models, tuple(coordinator.history), tuple(scores), consensus_card(claims))
+    return Result(terms, models, tuple(coordinator.history), tuple(scores), tuple(claims))
 
 
-def _agree_terms(
-    sites: Sequence[Site], pool: Rows, rounds: int, classes: ArrayLike | None
-) -> Terms:
-    if len(sites) < 2 or len(set(sites)) < len(sites):
+def check_federation(sites: Sequence[object], pool: Rows, rounds: int) -> None:
+    if len(sites) < 2 or len(set(map(id, sites))) < len(sites):
         raise InputError("Co-training needs two or more sites, each given once.")
     if count_rows(pool) == 0:
         raise InputError("The pool has no rows. Give real, public rows like those of the sites.")
     if rounds < 1:
         raise InputError(f"There must be at least one round, not {rounds}.")
+
+
+def _agree_classes(sites: Sequence[Site], classes: ArrayLike | None) -> NDArray[Any]:
     if classes is None:
         classes = np.unique(np.concatenate([site.held_classes() for site in sites]))
     classes = np.asarray(classes)
     if classes.ndim != 1 or len(classes) < 2 or len(np.unique(classes)) < len(classes):
         raise InputError(f"There must be two or more different classes, not {classes.tolist()}.")
-    return Terms(pool, classes, rounds)
+    return classes
+
+
+def _vocabulary(pool: Rows, classes: int) -> Encoding | None:
+    if not is_text(pool):
+        return None
+    label = Column(categories=tuple(map(str, range(classes))))
+    names = ("text",) if pool.ndim == 1 else ("first", "second")
+    return Encoding(Schema(columns={"label": label, **word_columns(names, pool)}))
 
 
 def _check_test(rows: Rows, truth: ArrayLike, terms: Terms) -> None:

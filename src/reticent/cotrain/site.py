@@ -1,70 +1,84 @@
 """One holder of private rows in federated co-training (Abourayya et al., AAAI 2025).
 
 A site reveals one hard label a pool row each round. Without an epsilon those labels carry no
-formal guarantee. With one, all its votes and models together are (ε, δ)-differentially private.
+formal guarantee. With one, all its votes and models together are (ε, δ)-differentially private;
+under label noise only the votes are, and only if the learner is as stable as assumed.
 """
 
-import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from reticent.cotrain.learners import Learner, build_learner, check_learner
-from reticent.cotrain.messages import Claim, Consensus, Terms, Vote, compact
+from reticent.cotrain.abstention import far_rows, unsure_rows
+from reticent.cotrain.card import claim_of
+from reticent.cotrain.features import features_of
+from reticent.cotrain.label_noise import BitFlips
+from reticent.cotrain.labels import UNLABELLED, Labels, compact
+from reticent.cotrain.learners import Learner, build_learner
+from reticent.cotrain.messages import Claim, Consensus, Terms, Vote
+from reticent.cotrain.names import check_learner
+from reticent.cotrain.reading import describe
 from reticent.cotrain.rows import Rows, align_rows, as_rows, count_rows, count_shared_rows
 from reticent.cotrain.training import Training
-from reticent.errors import InputError
-from reticent.store.card import PrivacyCard
+from reticent.dp.accounting import default_delta
+from reticent.errors import InputError, PeerError
 
-if TYPE_CHECKING:
-    from reticent.dp.recipe import Recipe
+
+@dataclass(frozen=True, eq=False)
+class _Session:
+    terms: Terms
+    learner: Learner
+    far: NDArray[np.bool_] | None
+    flips: BitFlips | None
 
 
 class Site:
     """Private rows `X` with labels `y`, and the model that learns from them.
 
-    `estimator` is any scikit-learn classifier, which is cloned, or one of "tree", "forest",
-    "linear" and "mlp". With an `epsilon`, `X` must be numbers scaled by public knowledge alone.
+    `estimator` is any scikit-learn classifier, which is cloned, a built-in learner's name or a
+    Hugging Face encoder's. The keywords are `epsilon`, `delta`, `recipe`, `seed`, `period`,
+    `abstain`, `label_noise`, `state` and `max_tokens`. With an `epsilon`, `X` must be texts, or
+    numbers scaled by public knowledge alone.
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        X: Rows,
-        y: ArrayLike,
-        *,
-        epsilon: float = math.inf,
-        delta: float | None = None,
-        recipe: "Recipe | None" = None,
-        seed: int | None = None,
-    ) -> None:
+    def __init__(self, estimator: Any, X: Rows, y: ArrayLike, **training: Any) -> None:
         check_learner(estimator)
         self._estimator = estimator
         self._rows, self._targets = as_rows(X), np.asarray(y)
-        self._training = Training(epsilon, delta, recipe, seed)
-        self._joined: tuple[Terms, Learner] | None = None
+        self._training = Training(**training)
+        self._joined: _Session | None = None
         self._round = 0
+        self._votes: dict[int, Vote] = {}
         rows = count_rows(self._rows)
         if rows == 0 or self._targets.shape != (rows,) or pd.isna(self._targets).any():
             raise InputError(
                 f"A site needs some rows and one label for each, none missing. X has {rows} rows "
                 f"and y has the shape {self._targets.shape}."
             )
-        if delta is not None and not self._training.private:
-            raise InputError("A delta protects nothing without an epsilon. Give both.")
+
+    @classmethod
+    def trained_by(cls, estimator: Any, X: Rows, y: ArrayLike, training: Training) -> Self:
+        return cls(estimator, X, y, **vars(training))
 
     @property
     def model(self) -> Any:
-        """The scikit-learn estimator or torch module, as trained so far."""
-        return self._session()[1].model
+        """The estimator, torch module or text model, as trained so far."""
+        return self._session.learner.model
 
     def predict(self, X: Rows) -> NDArray[Any]:
         """The class of each row."""
-        terms, learner = self._session()
+        terms, learner = self._session.terms, self._session.learner
         return terms.classes[learner.predict(align_rows(X, terms.pool, "The rows to predict"))]
+
+    def describe(self) -> str:
+        """The site's tree or rule set, as text."""
+        if (text := describe(self.model, self._session.terms.encoding)) is None:
+            raise InputError("Only a tree, xgboost and rulefit can be printed.")
+        return text
 
     def held_classes(self) -> NDArray[Any]:
         """The classes among this site's rows, which a site with an epsilon does not tell."""
@@ -76,40 +90,71 @@ class Site:
 
     def join(self, name: str, terms: Terms) -> Claim:
         """Accepts the terms and trains on the private rows alone."""
-        if self._joined and self._training.private:
+        training = self._training
+        if self._joined and training.private:
             raise InputError(
                 "This site has already spent its epsilon. A new Site on the same rows spends it "
                 "again, and the two runs compose."
             )
-        rows = align_rows(self._rows, terms.pool, f"The rows of {name}")
-        labels = pd.Index(terms.classes).get_indexer(self._targets)
-        if (labels < 0).any():
-            raise InputError(
-                f"Row {labels.argmin()} of {name} has a label that is not among the classes "
-                f"{terms.classes.tolist()}. Add the class, or correct the row."
+        rows, labels = checked_rows(name, self._rows, self._targets, terms)
+        far = flips = None
+        if training.abstain and not training.private_gradients:
+            far = far_rows(*(features_of(part, terms.encoding) for part in (rows, terms.pool)))
+        if training.label_noise:
+            delta = training.delta or default_delta(len(labels))
+            flips = training.label_noise.calibrate(
+                training.epsilon, delta, max(terms.rounds, 1), terms.pool_rows
             )
-        if shared := count_shared_rows(rows, terms.pool):
-            warnings.warn(
-                f"The pool matches {shared} of the rows of {name}. If they are the same records, "
-                "take them out of the pool: it is public, and votes on them tell the most.",
-                stacklevel=2,
-            )
-        learner = build_learner(self._estimator, rows, labels, terms, self._training)
-        self._joined, self._round = (terms, learner), 1
+        learner = build_learner(self._estimator, rows, labels, terms, training)
+        self._joined, self._round, self._votes = _Session(terms, learner, far, flips), 1, {}
         learner.train(None)
-        if (guarantee := learner.guarantee) is None:
-            return Claim(PrivacyCard(stage=name, epsilon=None))
-        return Claim(guarantee.card().replace(stage=name), (*guarantee.spent, guarantee.release))
+        return Claim(flips.card(name)) if flips else claim_of(name, learner)
 
     def vote(self) -> Vote:
-        terms, learner = self._session()
-        return Vote(self._round, compact(learner.predict(terms.pool), len(terms.classes)))
+        session = self._session
+        classes = len(session.terms.classes)
+        if session.flips is None:
+            return Vote(self._round, compact(self._labels_or_abstentions(), classes))
+        # Each draw of the noise spends a round's share of the epsilon.
+        if self._round not in self._votes:
+            if len(self._votes) == session.flips.rounds:
+                raise PeerError(f"The epsilon covers {session.flips.rounds} votes, and no more.")
+            bits = session.flips.apply(self._labels_or_abstentions(), classes)
+            self._votes[self._round] = Vote(self._round, bits)
+        return self._votes[self._round]
 
     def learn(self, consensus: Consensus) -> None:
-        self._session()[1].train(consensus)
+        self._session.learner.train(consensus)
         self._round = consensus.round + 1
 
-    def _session(self) -> tuple[Terms, Learner]:
+    def _labels_or_abstentions(self) -> Labels:
+        session = self._session
+        pool, silent = session.terms.pool, session.far
+        if self._training.abstain and session.learner.private_network:
+            silent = unsure_rows(session.learner.private_network.logits(pool))
+        labels = session.learner.predict(pool)
+        return labels if silent is None else np.where(silent, UNLABELLED, labels)
+
+    @property
+    def _session(self) -> _Session:
         if self._joined is None:
             raise InputError("This site has not trained yet. Pass it to simulate() first.")
         return self._joined
+
+
+def checked_rows(name: str, rows: Rows, targets: NDArray[Any], terms: Terms) -> tuple[Rows, Labels]:
+    """A site's rows in the pool's form, and their class indices."""
+    rows = align_rows(rows, terms.pool, f"The rows of {name}")
+    labels = pd.Index(terms.classes).get_indexer(targets)
+    if (labels < 0).any():
+        raise InputError(
+            f"Row {labels.argmin()} of {name} has a label that is not among the classes "
+            f"{terms.classes.tolist()}. Add the class, or correct the row."
+        )
+    if shared := count_shared_rows(rows, terms.pool):
+        warnings.warn(
+            f"The pool matches {shared} of the rows of {name}. If they are the same records, "
+            "take them out of the pool: it is public, and votes on them tell the most.",
+            stacklevel=3,
+        )
+    return rows, labels

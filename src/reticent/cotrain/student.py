@@ -3,18 +3,25 @@
 from dataclasses import replace
 from typing import Any
 
+from reticent.cotrain.labels import UNLABELLED
 from reticent.cotrain.learners import Learner, build_learner
-from reticent.cotrain.messages import UNLABELLED, Consensus, Terms
+from reticent.cotrain.messages import Consensus, Terms
 from reticent.cotrain.training import Training
 from reticent.errors import InputError
+
+
+def student_training(sites: Training) -> Training:
+    """Only the seed and the device: settings chosen for the sites would not suit the student."""
+    recipe = sites.recipe and type(sites.recipe)(device=sites.recipe.device)
+    return Training(recipe=recipe, seed=sites.seed, max_tokens=sites.max_tokens)
 
 
 def train_student(learner: Any, terms: Terms, consensus: Consensus, training: Training) -> Learner:
     labelled = consensus.labels != UNLABELLED
     if not labelled.any():
         raise InputError(
-            "The vote was tied on every pool row, so a student has nothing to learn from. "
-            "Add a site, or more classes to each site's rows."
+            "No pool row has a consensus, so a student has nothing to learn from. Add a site, or "
+            "more classes to each site's rows, or ask for less agreement."
         )
     rows, labels = terms.pool[labelled], consensus.labels[labelled]
     student = build_learner(learner, rows, labels, replace(terms, rounds=0), training)

@@ -9,21 +9,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reticent.cotrain.features import word_columns
+from reticent.cotrain.rows import as_rows, is_text
 from reticent.data.cells import Cells, find_column, source_of
 from reticent.data.draft import fill_schema
 from reticent.data.encoding import Encoding
+from reticent.data.reader import read_texts
 from reticent.data.schema import Schema
 from reticent.errors import InputError
 
-# Features, and each row's class name.
-Labelled = tuple[NDArray[np.float32], NDArray[Any]]
+# Features or texts, and each row's class name.
+Labelled = tuple[NDArray[Any], NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
 class Tables:
     encoding: Encoding
     sites: tuple[Labelled, ...]
-    pool: NDArray[np.float32]
+    pool: NDArray[Any]
     test: Labelled | None
 
 
@@ -34,33 +37,58 @@ def encode_tables(
     test: pd.DataFrame | None,
     *,
     private: bool,
+    text_columns: Sequence[str] = (),
 ) -> Tables:
     """Columns come from the schema and the pool. So do the classes, if the sites are `private`."""
-    if not private and schema.column(schema.label).lacks:
-        labelled = [*sites, *([] if test is None else [test])]
-        labels = [Cells(frame, schema.label, schema).spellings() for frame in labelled]
-        unmapped = schema.replace(label_map={}, ignore=())  # The spellings are mapped already.
-        found = fill_schema(unmapped, pd.DataFrame({schema.label: np.concatenate(labels)}))
-        schema = schema.with_columns({schema.label: found.column(schema.label)})
-    schema = fill_schema(schema, pool)
     for frame in sites:
         find_column(frame, schema.label)
-        if extra := [name for name in schema.gaps(frame) if not schema.is_label(name)]:
-            message = f"{source_of(frame)}: the pool lacks the columns {extra}, which are left out."
-            warnings.warn(message, stacklevel=2)
-    if private and schema.column(schema.label).lacks:
-        raise InputError(
-            f"Under --epsilon the classes of {schema.label!r} cannot be read from private rows. "
-            "List them with --classes A,B or in the schema."
-        )
-    encoding = Encoding(schema)
-
-    def encode(frame: pd.DataFrame) -> Labelled:
-        return encoding.encode(frame), np.array(encoding.classes)[encoding.targets(frame)]
-
+    if not private:
+        schema = with_classes_of(schema, [*sites, *([] if test is None else [test])])
+    encoding = pool_encoding(schema, pool, text_columns)
     return Tables(
         encoding,
-        tuple(map(encode, sites)),
-        encoding.encode(pool),
-        None if test is None else encode(test),
+        tuple(labelled_rows(frame, encoding) for frame in sites),
+        rows_of(pool, encoding),
+        None if test is None else labelled_rows(test, encoding),
     )
+
+
+def with_classes_of(schema: Schema, frames: Sequence[pd.DataFrame]) -> Schema:
+    """Unless the schema lists classes, they are all that the frames hold, which this reveals."""
+    if not schema.column(schema.label).lacks:
+        return schema
+    labels = [Cells(frame, schema.label, schema).spellings() for frame in frames]
+    unmapped = schema.replace(label_map={}, ignore=())  # The spellings are mapped already.
+    found = fill_schema(unmapped, pd.DataFrame({schema.label: np.concatenate(labels)}))
+    return schema.with_columns({schema.label: found.column(schema.label)})
+
+
+def pool_encoding(schema: Schema, pool: pd.DataFrame, text_columns: Sequence[str] = ()) -> Encoding:
+    """From public things alone. With text columns, those are the only inputs."""
+    if text_columns:
+        words = word_columns(text_columns, as_rows(read_texts(pool, text_columns)))
+        schema = schema.replace(columns={schema.label: schema.column(schema.label), **words})
+        pool = pool[[name for name in pool.columns if schema.is_label(name)]]
+    schema = fill_schema(schema, pool)
+    if schema.column(schema.label).lacks:
+        raise InputError(
+            f"The classes of {schema.label!r} cannot be read from private rows. "
+            "List them with --classes A,B or in the schema."
+        )
+    return Encoding(schema)
+
+
+def labelled_rows(frame: pd.DataFrame, encoding: Encoding) -> Labelled:
+    rows = rows_of(frame, encoding)
+    if not is_text(rows) and (extra := list(encoding.schema.gaps(frame))):
+        message = f"{source_of(frame)}: the pool lacks the columns {extra}, which are left out."
+        warnings.warn(message, stacklevel=2)
+    return rows, np.array(encoding.classes)[encoding.targets(frame)]
+
+
+def rows_of(frame: pd.DataFrame, encoding: Encoding) -> NDArray[Any]:
+    """What learners read: the features, or the texts if the encoding has nothing else."""
+    inputs = encoding.schema.inputs()
+    if len(inputs) <= 2 and all(column.words is not None for column in inputs.values()):
+        return as_rows(read_texts(frame, list(inputs)))
+    return encoding.encode(frame)

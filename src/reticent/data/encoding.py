@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reticent.data.cells import Cells, listing
 from reticent.data.limits import MAX_ENCODED_VALUES, MAX_FEATURES, check_limit
 from reticent.data.schema import Column, Schema
+from reticent.data.words import split_words
 from reticent.errors import InputError
 
 # Encrypted inference sizes its fixed-point ranges from this bound.
@@ -65,9 +66,7 @@ class Target:
         values = np.asarray(outputs, np.float64)
         if self.classes is not None:
             return values
-        center, spread = _center_and_spread(self._target)
-        values = values * spread + center
-        return np.sign(values) * np.expm1(abs(values)) if self._target.scale == "log" else values
+        return off_scale(values, self._target)
 
     @property
     def _target(self) -> Column:
@@ -86,7 +85,7 @@ class Encoding(Target):
         for name, column in inputs.items():
             if column.lacks:
                 raise InputError(f"The schema does not give column {name!r} its {column.lacks}.")
-            if column.type == "text":
+            if column.type == "text" and column.words is None:
                 raise InputError(
                     f"Column {name!r} is free text, which a table model cannot read. "
                     "Add it to `ignore` in the schema."
@@ -116,6 +115,8 @@ class Encoding(Target):
         for name, column in self.schema.inputs().items():
             if column.categories is not None:
                 names += [f"{name} = {value}" for value in (*column.categories, "(other)")]
+            elif column.words is not None:
+                names += [f"{name} has the word {word}" for word in column.words]
             elif column.type == "image":
                 names += [f"{name}[{i}]" for i in range(_width(column))]
             else:
@@ -146,9 +147,18 @@ def on_scale(values: NDArray[np.float64], column: Column) -> NDArray[np.float64]
     return np.sign(values) * np.log1p(abs(values)) if column.scale == "log" else values
 
 
+def off_scale(features: NDArray[np.float64], column: Column) -> NDArray[np.float64]:
+    """A number's features back in the column's own units."""
+    center, spread = _center_and_spread(column)
+    values = features * spread + center
+    return np.sign(values) * np.expm1(abs(values)) if column.scale == "log" else values
+
+
 def _width(column: Column) -> int:
     if column.categories is not None:
         return len(column.categories) + 1
+    if column.words is not None:
+        return len(column.words)
     return math.prod(column.shape) if column.type == "image" and column.shape else 2
 
 
@@ -163,6 +173,10 @@ def _fill(block: NDArray[np.float32], cells: Cells, column: Column) -> None:
                 "are read as missing.",
                 stacklevel=3,
             )
+    elif column.words is not None:
+        places = {word: place for place, word in enumerate(column.words)}
+        for features, text in zip(block, cells.spellings(), strict=True):
+            features[[places[word] for word in split_words(text or "") if word in places]] = 1
     elif column.type == "image" and column.shape:
         center = 0.5 if column.center is None else column.center
         pixels = (cells.pixels(column.shape) - center) / max(column.spread or 0.5, 1e-9)

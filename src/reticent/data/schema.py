@@ -29,6 +29,7 @@ class Column(Document):
     categories: tuple[str, ...] | None = None
     shape: tuple[Literal[1, 3], PositiveInt, PositiveInt] | None = None
     format: str | None = None
+    words: tuple[str, ...] | None = None  # With these, a table model reads text as a bag of them.
     missing: tuple[str, ...] = ()
 
     @model_validator(mode="before")
@@ -46,6 +47,8 @@ class Column(Document):
             raise ValueError("a range is [lowest, highest]")
         if self.categories is not None and self.type != "category":
             raise ValueError(f"a {self.type} column has no categories")
+        if self.words is not None and self.type != "text":
+            raise ValueError(f"a {self.type} column has no words")
         _refuse_repeats(map(category_key, self.categories or ()), "category")
         return self
 

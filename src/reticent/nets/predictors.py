@@ -35,10 +35,15 @@ class Predictor:
         return predictions(self._logits(inputs), self.classes)
 
 
-def load(model: str | Path) -> Predictor:
-    """Opens a model folder, or a Hugging Face sequence classifier or regressor by name."""
+def load(model: str | Path, *, keep: int | None = None) -> Predictor:
+    """Opens a model folder, or a Hugging Face sequence classifier or regressor by name.
+
+    With `keep`, only so many tokens go on after a transformer's first block.
+    """
     folder = resolve(model)
     config, card = read_config(folder), read_card(folder)
+    if keep is not None and str(config.get("model_type")).startswith("reticent-"):
+        raise InputError(f"{model} is not a transformer, so there are no tokens to keep.")
     # Each kind imports only its own libraries, which take seconds to load.
     match config.get("model_type"):
         case "reticent-linear" | "reticent-mlp" | "reticent-cnn":
@@ -56,14 +61,22 @@ def load(model: str | Path) -> Predictor:
 
             trees = read_tree_model(folder)
             return _table_predictor(trees.encoding, card, trees.logits)
+        case "reticent-rules":
+            from reticent.store.rule_model import read_rule_model
+
+            rules = read_rule_model(folder)
+            return _table_predictor(rules.encoding, card, rules.logits)
         case "torch-module":
             raise InputError(
                 f"{model} holds the weights of your own class {config.get('class')}. Build that "
                 "module and fill it with safetensors.torch.load_model."
             )
+    from reticent.nets.elimination import eliminate_words
     from reticent.nets.transformer import TextModel
 
     transformer = TextModel.from_folder(folder)
+    if keep is not None:
+        eliminate_words(transformer.net, keep)
     return Predictor(transformer.classes, None, card, transformer.logits)
 
 

@@ -10,6 +10,7 @@ from reticent.store.documents import read_json, write_json
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 TREES = "model.skops"
+RULES = "rules.json"
 CARD = "privacy.json"
 ENCODING = "encoding.json"
 
@@ -36,7 +37,8 @@ def resolve(model: str | Path) -> Path:
         if isinstance(model, Path) or model.startswith((".", "/", "~")):
             raise InputError(f"There is no model folder at {model}. Check the path.")
         folder = _download(model)
-    for name in (CONFIG, TREES if (folder / TREES).is_file() else WEIGHTS):
+    content = next((name for name in (TREES, RULES) if (folder / name).is_file()), WEIGHTS)
+    for name in (CONFIG, content):
         if not (folder / name).is_file():
             raise InputError(
                 f"{model} has no {name}. A model is a folder with {CONFIG} and {WEIGHTS}; "

@@ -1,0 +1,1 @@
+"""Membership inference against a model, and against what a co-training run shared."""

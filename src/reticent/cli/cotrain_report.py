@@ -1,0 +1,52 @@
+"""A co-training run's summary, for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.table import Table
+
+from reticent.cli.common import console
+
+
+def print_rounds(summary: Mapping[str, Any]) -> None:
+    """A row for each round, with the figures that the method has."""
+    if not summary["history"]:
+        return
+    columns = [name for name, value in summary["history"][0].items() if value is not None]
+    table = Table(*columns, box=None, pad_edge=False)
+    for figures in summary["history"]:
+        values = (figures[name] for name in columns)
+        table.add_row(*(share(x) if isinstance(x, float) else f"{x:,}" for x in values))
+    console().print(table, soft_wrap=False)
+    console().print()
+
+
+def print_sites(summary: Mapping[str, Any]) -> None:
+    """A row for each site, for their mean and for the student."""
+    table = Table("", "learner", "ε", "accuracy before sharing", "after", box=None, pad_edge=False)
+    for site in summary["sites"]:
+        scores = share(site["local_accuracy"]), share(site["accuracy"])
+        table.add_row(site["name"], site["learner"], _budget(site), *scores)
+    table.add_row("mean", "", "", share(summary["local_accuracy"]), share(summary["accuracy"]))
+    if student := summary["student"]:
+        table.add_row("student", student, _budget(summary), "", share(summary["student_accuracy"]))
+    console().print(table, soft_wrap=False)
+
+
+def privacy_line(summary: Mapping[str, Any]) -> str:
+    if summary["epsilon"] is None:
+        return "no formal guarantee: see what was given away with reticent audit, or use --epsilon"
+    line = f"ε = {summary['epsilon']:.3g}, δ = {summary['delta']:.3g} for a person at one site"
+    if summary["composed_epsilon"] is not None:
+        line += f"; ε = {summary['composed_epsilon']:.3g} for one at all sites"
+    if summary["conditional"]:
+        line += "; conditional on the assumed stability, and not for the sites' own models"
+    return line
+
+
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def _budget(party: Mapping[str, Any]) -> str:
+    return "none" if party["epsilon"] is None else f"{party['epsilon']:.3g}"

@@ -1,0 +1,103 @@
+"""The two kinds of network: built-in ones on features, and Hugging Face encoders on texts."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from reticent.cotrain.features import features_of
+from reticent.cotrain.labels import Labels
+from reticent.cotrain.messages import Terms
+from reticent.cotrain.rows import Rows, is_text
+from reticent.cotrain.training import Training
+from reticent.dp.recipe import Protection, Recipe, table_trainer
+from reticent.dp.trainer import Trainer
+from reticent.errors import InputError
+from reticent.nets.table import build_net
+
+_MAX_TOKENS = 128
+
+
+class Architecture(Protocol):
+    """An untrained model, and how rows reach it. `net` is the model's torch module."""
+
+    model: Any
+    net: nn.Module
+    pool_batch: int
+    rows_at_once: int
+
+    def prepare(self, rows: Rows) -> Any:
+        """The rows in the form that `forward` picks from."""
+
+    def forward(self, net: nn.Module, prepared: Any, picked: NDArray[np.intp]) -> Tensor: ...
+
+    def trainer(
+        self, rows: Rows, labels: Labels, recipe: Recipe, protection: Protection
+    ) -> Trainer: ...
+
+
+class BuiltIn:
+    def __init__(self, kind: str, terms: Terms, training: Training) -> None:
+        self._encoding = terms.encoding
+        width = self.prepare(terms.pool[:1]).shape[1]
+        image = terms.encoding.image if terms.encoding else _image_shape(terms.pool.shape[1:])
+        self.model = build_net(kind, width, len(terms.classes), seed=training.seed, image=image)
+        self.net: nn.Module = self.model
+        self.pool_batch, self.rows_at_once = (64, 256) if kind == "cnn" else (256, 2048)
+
+    def prepare(self, rows: Rows) -> Tensor:
+        return torch.from_numpy(features_of(rows, self._encoding))
+
+    def forward(self, net: nn.Module, prepared: Tensor, picked: NDArray[np.intp]) -> Tensor:
+        batch = prepared.index_select(0, torch.from_numpy(picked))
+        return net(batch.to(next(net.parameters()).device))
+
+    def trainer(
+        self, rows: Rows, labels: Labels, recipe: Recipe, protection: Protection
+    ) -> Trainer:
+        features = features_of(rows, self._encoding)
+        if not np.isfinite(features).all():
+            raise InputError("A network cannot read missing or infinite values. Fill them in.")
+        return table_trainer(self.net, features, labels.astype(np.int64), recipe, protection)
+
+
+class Encoder:
+    pool_batch = rows_at_once = 32
+
+    def __init__(self, name: str, terms: Terms, training: Training) -> None:
+        from reticent.nets.transformer import TextModel  # It loads `transformers`.
+
+        if not is_text(terms.pool):
+            raise InputError(f"The learner {name} reads text. Name the text column with --text.")
+        classes = [str(label) for label in terms.classes]
+        self.model = TextModel.from_encoder(name, classes, seed=training.seed)
+        self.net: nn.Module = self.model.net
+        self._max_tokens = min(training.max_tokens or _MAX_TOKENS, self.model.max_tokens)
+
+    def prepare(self, rows: Rows) -> Any:
+        return self.model.tokenize(rows.tolist(), self._max_tokens)
+
+    def forward(self, net: nn.Module, prepared: Any, picked: NDArray[np.intp]) -> Tensor:
+        batch = self.model.pad([prepared[index] for index in picked])
+        device = next(net.parameters()).device
+        return net(**{key: tensor.to(device) for key, tensor in batch.items()}).logits
+
+    def trainer(
+        self, rows: Rows, labels: Labels, recipe: Recipe, protection: Protection
+    ) -> Trainer:
+        from reticent.dp.texts import text_trainer
+
+        targets = labels.astype(np.int64)
+        return text_trainer(self.model, self.prepare(rows), targets, recipe, protection)
+
+
+def _image_shape(row_shape: Sequence[int]) -> tuple[int, int, int] | None:
+    match row_shape:
+        case (height, width):
+            return 1, height, width
+        case (channels, height, width):
+            return channels, height, width
+    return None

@@ -1,0 +1,54 @@
+"""The two ends of the scale: sites that share nothing, and sites that share their rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from reticent.cotrain.card import claim_of, consensus_card
+from reticent.cotrain.federation import Federation, Member, Outcome
+from reticent.cotrain.learners import Learner, build_learner
+
+
+def local(federation: Federation) -> Outcome:
+    """Each site takes all its steps on its own rows."""
+    learners = train_each_alone(federation)
+    names = (member.name for member in federation.members)
+    card = consensus_card(list(map(claim_of, names, learners)))
+    scores = federation.scores(learners)
+    return Outcome([learner.model for learner in learners], scores, scores, card, card)
+
+
+def pooled(federation: Federation) -> Outcome:
+    """One party gets all rows in the clear, and an epsilon covers only the model that it trains."""
+    members = federation.members
+    rows = np.concatenate([member.rows for member in members])
+    targets = np.concatenate([member.targets for member in members])
+    everyone = replace(members[0], name="pooled", rows=rows, targets=targets)
+    learner = _train_alone(everyone, federation)
+    card = claim_of("cotrain", learner).card
+    card = card.replace(caveats=(*card.caveats, "The sites' rows were pooled in the clear."))
+    sent = sum(len(text.encode()) for text in rows.flat) if rows.dtype == object else rows.nbytes
+    return Outcome(
+        [learner.model] * len(members),
+        [None] * len(members),
+        [federation.accuracy(learner)] * len(members),
+        card,
+        card,
+        shared=learner,
+        bytes=sent + len(targets),
+    )
+
+
+def train_each_alone(federation: Federation) -> list[Learner]:
+    learners = []
+    for done, member in enumerate(federation.members):
+        federation.on_progress(done, len(federation.members))
+        learners.append(_train_alone(member, federation))
+    return learners
+
+
+def _train_alone(member: Member, federation: Federation) -> Learner:
+    terms = replace(federation.terms, rounds=0)
+    learner = build_learner(member.learner, *member.labelled(terms), terms, member.training)
+    learner.train(None)
+    return learner
