@@ -2,10 +2,12 @@
 
 import socket
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 
 import numpy as np
 
 from reticent.net.channel import Channel
+from reticent.secure.session import ClientSession, serve_session
 from reticent.secure.shares.tensor import Role, Shared, SharedBits, quantise
 from reticent.secure.shares.two_party import TwoParty
 
@@ -80,3 +82,17 @@ def integers(shares):
 
 def floats(shares):
     return integers(shares) / 2.0 ** shares[0].scale
+
+
+def converse(served, ask, channel=Channel, admit=lambda rows: nullcontext()):
+    """Runs `ask(session)` against a server. Returns its result and the two channels."""
+
+    def client(channel):
+        session = ClientSession(channel)
+        result = ask(session)
+        session.close()
+        return result
+
+    with Pair(channel) as pair:
+        sides = [lambda channel: serve_session(channel, served, admit), client]
+        return pair.run(lambda side, channel: side(channel), sides, pair.channels)[1], pair.channels

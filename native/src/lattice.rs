@@ -75,7 +75,7 @@ impl Ring {
         body: In<u32>,
         digits: In<u32>,
         key: In<u32>,
-        sources: In<u16>,
+        sources: In<u32>,
         mut out: Out<u32>,
     ) -> PyResult<()> {
         let py = body.py();

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 
+mod allocator;
 mod buffers;
 mod curve;
 mod lattice;
@@ -21,6 +22,6 @@ mod _native {
         curve::{curve_add, curve_base, curve_multiply},
         lattice::{Field, Ring, multiply_diagonals},
         simd_level,
-        transfer::{expand_receiver, expand_sender, fill_pads, tree_corrections},
+        transfer::{add_code, fill_pads, receiver_leaves, sender_leaves, tree_corrections},
     };
 }

@@ -1,7 +1,7 @@
 //! Silent oblivious transfer. A block is a pair of 64-bit words.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use kernels::ferret::{Batch, Role};
+use kernels::ferret::{self, Forest};
 use kernels::hash;
 use kernels::prg::Block;
 use numpy::PyUntypedArrayMethods;
@@ -10,21 +10,12 @@ use pyo3::prelude::*;
 use crate::buffers::{In, Out, with_unsigned};
 
 /// `base` has the shape (trees, depth, 2).
-fn batch<'a>(salt: [u8; 16], base: &'a In<u64>) -> PyResult<Batch<'a>> {
-    Ok(Batch { salt, depth: base.shape()[1], base: cast_slice(base.as_slice()?) })
+fn forest<'a>(salt: [u8; 16], base: &'a In<u64>) -> PyResult<Forest<'a>> {
+    Ok(Forest { salt, depth: base.shape()[1], base: cast_slice(base.as_slice()?) })
 }
 
-fn expand(
-    batch: Batch,
-    role: Role,
-    secret: In<u64>,
-    first: usize,
-    mut out: Out<u64>,
-) -> PyResult<()> {
-    let py = secret.py();
-    let (secret, out) = (cast_slice(secret.as_slice()?), cast_slice_mut(out.as_slice_mut()?));
-    py.detach(|| batch.expand(&role, secret, first, out));
-    Ok(())
+fn blocks<'a>(out: &'a mut Out<u64>) -> PyResult<&'a mut [Block]> {
+    Ok(cast_slice_mut(out.as_slice_mut()?))
 }
 
 #[pyfunction]
@@ -34,34 +25,51 @@ pub fn tree_corrections(
     delta: Block,
     mut out: Out<u64>,
 ) -> PyResult<()> {
-    let (batch, out) = (batch(salt, &base)?, cast_slice_mut(out.as_slice_mut()?));
-    base.py().detach(|| batch.corrections(delta, out));
+    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
+    base.py().detach(|| forest.corrections(delta, out));
     Ok(())
 }
 
 #[pyfunction]
-pub fn expand_sender(
+pub fn sender_leaves(
     salt: [u8; 16],
     base: In<u64>,
     delta: Block,
-    secret: In<u64>,
     first: usize,
-    out: Out<u64>,
+    mut out: Out<u64>,
 ) -> PyResult<()> {
-    expand(batch(salt, &base)?, Role::Sender { delta }, secret, first, out)
+    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
+    base.py().detach(|| forest.send(delta, first, out));
+    Ok(())
 }
 
 #[pyfunction]
-pub fn expand_receiver(
+pub fn receiver_leaves(
     salt: [u8; 16],
     base: In<u64>,
     corrections: In<u64>,
-    secret: In<u64>,
     first: usize,
-    out: Out<u64>,
+    mut out: Out<u64>,
 ) -> PyResult<()> {
+    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
     let corrections = cast_slice(corrections.as_slice()?);
-    expand(batch(salt, &base)?, Role::Receiver { corrections }, secret, first, out)
+    base.py().detach(|| forest.receive(corrections, first, out));
+    Ok(())
+}
+
+/// `secrets` has the shape (dimension, direction, 2).
+#[pyfunction]
+pub fn add_code(
+    key: [u8; 16],
+    first: usize,
+    secrets: In<u64>,
+    mut sent: Out<u64>,
+    mut received: Out<u64>,
+) -> PyResult<()> {
+    let (py, secrets) = (secrets.py(), cast_slice(secrets.as_slice()?));
+    let (sent, received) = (blocks(&mut sent)?, blocks(&mut received)?);
+    py.detach(|| ferret::add_code(key, first, secrets, sent, received));
+    Ok(())
 }
 
 /// Hashes `keys ⊕ offset` into the columns of `out` from `start` on, a word in each row.

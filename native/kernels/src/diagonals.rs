@@ -90,8 +90,8 @@ impl<T: Copy + Into<i64>> Diagonals<'_, T> {
                         let panel = &panels[row * sources..][..sources];
                         let out = &mut out[row..];
                         dispatch!(L => match L::SUMS {
-                            8 => sum_products::<L, 8>(&ntt.modulus, panel, values, out, ciphertext),
-                            _ => sum_products::<L, 2>(&ntt.modulus, panel, values, out, ciphertext),
+                            8 => sum_products::<L, 8>(ntt.modulus, panel, values, out, ciphertext),
+                            _ => sum_products::<L, 2>(ntt.modulus, panel, values, out, ciphertext),
                         });
                     }
                 }
@@ -123,7 +123,7 @@ fn transform<L: Lanes>(ntt: &Ntt, encoded: &[Reals], size: usize, values: &mut [
 /// out[term · stride] = Σ panel[source] · values[source][term], for `SUMS` terms at a time.
 #[inline(always)]
 fn sum_products<L: Lanes, const SUMS: usize>(
-    modulus: &Modulus,
+    modulus: Modulus,
     panel: &[Row],
     values: &[Row],
     out: &mut [Row],

@@ -5,6 +5,7 @@
 //! and that of Δ is 1, so the receiver's lowest bit is its choice b.
 
 use crate::hash::Hash;
+use crate::lanes::Lanes;
 use crate::prg::{BATCH, Block, Cipher, xor};
 
 /// Entries of the LPN secret that each output sums.
@@ -69,24 +70,18 @@ fn punctured_tree(
     hole
 }
 
-/// One side's part in a batch.
-pub enum Role<'a> {
-    Sender { delta: Block },
-    Receiver { corrections: &'a [Block] },
-}
-
-/// One LPN instance with regular noise: a tree for each noisy position.
-pub struct Batch<'a> {
-    /// Public. It picks the trees' hash functions and the code.
+/// One direction's trees: one for each noisy position of an LPN instance with regular noise.
+pub struct Forest<'a> {
+    /// Public. It picks the trees' hash functions.
     pub salt: [u8; 16],
     pub depth: usize,
     /// `depth` transfers a tree.
     pub base: &'a [Block],
 }
 
-impl Batch<'_> {
+impl Forest<'_> {
     fn tree(&self, index: usize) -> (Hash, &[Block]) {
-        (Hash::new(self.salt, [index as u64, 1]), &self.base[index * self.depth..][..self.depth])
+        (Hash::new(self.salt, [index as u64, 0]), &self.base[index * self.depth..][..self.depth])
     }
 
     /// The sender's one message: `depth − 1` masked sums a tree.
@@ -101,44 +96,63 @@ impl Batch<'_> {
         }
     }
 
-    /// The transfers of the trees from `first` on: their leaves plus the code times `secret`.
-    pub fn expand(&self, role: &Role, secret: &[Block], first: usize, out: &mut [Block]) {
-        assert!(secret.len().is_power_of_two() && out.len().is_multiple_of(1 << self.depth));
-        let code = Cipher::new(self.salt);
+    /// The sender's leaves of the trees from `first` on.
+    pub fn send(&self, delta: Block, first: usize, out: &mut [Block]) {
         for (index, leaves) in (first..).zip(out.chunks_exact_mut(1 << self.depth)) {
             let (hash, base) = self.tree(index);
             dispatch!({
-                let hole = match *role {
-                    Role::Sender { delta } => {
-                        full_tree(&hash, base, delta, leaves, |_, _| ());
-                        None
-                    }
-                    Role::Receiver { corrections } => {
-                        let corrections = &corrections[index * (self.depth - 1)..];
-                        Some(punctured_tree(&hash, base, corrections, leaves))
-                    }
-                };
-                for leaf in leaves.iter_mut() {
-                    *leaf = [leaf[0] & !1, leaf[1]];
-                }
-                if let Some(hole) = hole {
-                    leaves[hole][0] |= 1;
-                }
+                full_tree(&hash, base, delta, leaves, |_, _| ());
+                clear_choices(leaves);
             });
-            add_code(&code, index as u64, secret, leaves);
+        }
+    }
+
+    /// The receiver's leaves of the trees from `first` on: one in each tree has the choice 1.
+    pub fn receive(&self, corrections: &[Block], first: usize, out: &mut [Block]) {
+        for (index, leaves) in (first..).zip(out.chunks_exact_mut(1 << self.depth)) {
+            let (hash, base) = self.tree(index);
+            let corrections = &corrections[index * (self.depth - 1)..];
+            dispatch!({
+                let hole = punctured_tree(&hash, base, corrections, leaves);
+                clear_choices(leaves);
+                leaves[hole][0] |= 1;
+            });
         }
     }
 }
 
-#[inline(never)]
-fn add_code(code: &Cipher, tree: u64, secret: &[Block], leaves: &mut [Block]) {
-    let mut random = [[0; 2]; BATCH * LOCALITY / 4];
-    let mask = secret.len().checked_sub(1).expect("the secret is empty");
-    for (group, leaves) in leaves.chunks_mut(BATCH).enumerate() {
-        dispatch!(code.stream(tree, (group * random.len()) as u64, &mut random));
-        let picks: &[[u32; LOCALITY]] = bytemuck::cast_slice(&random);
-        for (leaf, picks) in leaves.iter_mut().zip(picks) {
-            *leaf = picks.iter().fold(*leaf, |sum, &pick| xor(sum, secret[pick as usize & mask]));
-        }
+#[inline(always)]
+fn clear_choices(leaves: &mut [Block]) {
+    for leaf in leaves {
+        *leaf = [leaf[0] & !1, leaf[1]];
     }
+}
+
+/// Adds the public code's rows from `first` on, times each direction's secret.
+///
+/// The time goes on cache misses, so both directions use one code, and their secrets lie side by
+/// side where one miss fetches both.
+pub fn add_code(
+    key: [u8; 16],
+    first: usize,
+    secrets: &[[u64; 4]],
+    sent: &mut [Block],
+    received: &mut [Block],
+) {
+    assert!(secrets.len().is_power_of_two() && first.is_multiple_of(BATCH));
+    let (code, mask) = (Cipher::new(key), secrets.len() - 1);
+    let mut random = [[0; 2]; BATCH * LOCALITY / 4];
+    let groups = sent.chunks_mut(BATCH).zip(received.chunks_mut(BATCH));
+    dispatch!(L => for (group, (sent, received)) in (first / BATCH..).zip(groups) {
+        code.stream(group as u64, 0, &mut random);
+        let rows: &[[u32; LOCALITY]] = bytemuck::cast_slice(&random);
+        let secrets = &secrets[..=mask];
+        for (picks, (sent, received)) in rows.iter().zip(sent.iter_mut().zip(received)) {
+            let mut sums = bytemuck::cast([*sent, *received]);
+            for &pick in picks {
+                sums = L::xor_pair(sums, secrets[pick as usize & mask]);
+            }
+            [*sent, *received] = bytemuck::cast(sums);
+        }
+    });
 }

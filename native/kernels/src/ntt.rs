@@ -13,25 +13,6 @@ pub struct Ntt {
     over_degree: Factor<u32>,
 }
 
-impl Factor<Vec<u32>> {
-    #[inline(always)]
-    fn at<L: Lanes>(&self, index: usize) -> Factor<L> {
-        Factor { value: self.value[index], quotient: self.quotient[index] }.splat()
-    }
-
-    /// Twiddles for the stage that cuts the two rows at `pair` into `BLOCKS` blocks.
-    #[inline(always)]
-    fn within<L: Lanes, const BLOCKS: usize>(&self, pair: usize) -> Factor<L> {
-        let index = self.value.len() / (2 * WIDTH) + pair;
-        let value = &self.value.as_chunks::<BLOCKS>().0[index];
-        let quotient = &self.quotient.as_chunks::<BLOCKS>().0[index];
-        Factor {
-            value: L::load(from_fn(|lane| value[lane % BLOCKS])),
-            quotient: L::load(from_fn(|lane| quotient[lane % BLOCKS])),
-        }
-    }
-}
-
 impl Ntt {
     pub fn new(prime: u32, degree: usize) -> Self {
         assert!(degree >= 2 * WIDTH, "the degree is too small");
@@ -44,31 +25,11 @@ impl Ntt {
         Self { modulus, forward, inverse, over_degree }
     }
 
-    #[inline(always)]
-    fn split<L: Lanes>(&self, (x, y): (L, L), w: Factor<L>) -> (L, L) {
-        let (x, y) = (self.modulus.halve(x), self.modulus.scale(y, w));
-        (x.add(y), x.sub(y).add(L::splat(2 * self.modulus.prime)))
-    }
-
-    #[inline(always)]
-    fn merge<L: Lanes>(&self, (x, y): (L, L), w: Factor<L>) -> (L, L) {
-        let difference = x.sub(y).add(L::splat(2 * self.modulus.prime));
-        (self.modulus.halve(x.add(y)), self.modulus.scale(difference, w))
-    }
-
     /// Transforms each lane down the rows, as a polynomial in X^(degree / rows). Stays below 4p.
     #[inline(always)]
     pub fn forward_columns<L: Lanes>(&self, rows: &mut [Row]) {
         for stage in 0..rows.len().ilog2() {
-            let half = rows.len() >> (stage + 1);
-            for (index, block) in rows.chunks_exact_mut(2 * half).enumerate() {
-                let w = self.forward.at::<L>((1 << stage) + index);
-                let (xs, ys) = block.split_at_mut(half);
-                for (x, y) in xs.iter_mut().zip(ys) {
-                    let (sum, difference) = self.split((L::load(*x), L::load(*y)), w);
-                    (*x, *y) = (sum.store(), difference.store());
-                }
-            }
+            self.column_stage::<L, true>(rows, stage);
         }
     }
 
@@ -76,44 +37,88 @@ impl Ntt {
     #[inline(always)]
     pub fn forward<L: Lanes>(&self, rows: &mut [Row]) {
         self.forward_columns::<L>(rows);
-        // Each zip rotates the index bits, which brings the next stage's partners into line.
-        for (pair, [x, y]) in rows.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-            let v = (L::load(*x), L::load(*y));
-            let v = self.split(v.0.zip(v.1), self.forward.within::<L, 2>(pair));
-            let v = self.split(v.0.zip(v.1), self.forward.within::<L, 4>(pair));
-            let v = self.split(v.0.zip(v.1), self.forward.within::<L, 8>(pair));
-            let v = self.split(v.0.zip(v.1), self.forward.within::<L, 16>(pair));
-            let v = self.modulus.reduce(v.0).zip(self.modulus.reduce(v.1));
-            (*x, *y) = (v.0.store(), v.1.store());
+        self.row_stage::<L, true, 2>(rows);
+        self.row_stage::<L, true, 4>(rows);
+        self.row_stage::<L, true, 8>(rows);
+        self.row_stage::<L, true, 16>(rows);
+        let modulus = self.modulus;
+        for [x, y] in rows.as_chunks_mut::<2>().0 {
+            let (first, second) = modulus.reduce(L::load(*x)).zip(modulus.reduce(L::load(*y)));
+            (*x, *y) = (first.store(), second.store());
         }
     }
 
-    /// Values below 2p to coefficients below p.
+    /// Values below p to coefficients below p.
     #[inline(always)]
     pub fn inverse<L: Lanes>(&self, rows: &mut [Row]) {
-        for (pair, [x, y]) in rows.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-            let v = (L::load(*x), L::load(*y));
-            let v = self.merge(v.0.unzip(v.1), self.inverse.within::<L, 16>(pair));
-            let v = self.merge(v.0.unzip(v.1), self.inverse.within::<L, 8>(pair));
-            let v = self.merge(v.0.unzip(v.1), self.inverse.within::<L, 4>(pair));
-            let v = self.merge(v.0.unzip(v.1), self.inverse.within::<L, 2>(pair));
-            let v = v.0.unzip(v.1);
-            (*x, *y) = (v.0.store(), v.1.store());
+        let (modulus, over_degree) = (self.modulus, self.over_degree.splat());
+        for [x, y] in rows.as_chunks_mut::<2>().0 {
+            let (first, second) = L::load(*x).unzip(L::load(*y));
+            (*x, *y) = (first.store(), second.store());
         }
+        self.row_stage::<L, false, 16>(rows);
+        self.row_stage::<L, false, 8>(rows);
+        self.row_stage::<L, false, 4>(rows);
+        self.row_stage::<L, false, 2>(rows);
         for stage in (0..rows.len().ilog2()).rev() {
-            let half = rows.len() >> (stage + 1);
-            for (index, block) in rows.chunks_exact_mut(2 * half).enumerate() {
-                let w = self.inverse.at::<L>((1 << stage) + index);
-                let (xs, ys) = block.split_at_mut(half);
-                for (x, y) in xs.iter_mut().zip(ys) {
-                    let (sum, difference) = self.merge((L::load(*x), L::load(*y)), w);
-                    (*x, *y) = (sum.store(), difference.store());
-                }
-            }
+            self.column_stage::<L, false>(rows, stage);
         }
         for row in rows {
-            let scaled = self.modulus.scale(L::load(*row), self.over_degree.splat());
-            *row = self.modulus.reduce(scaled).store();
+            *row = modulus.reduce(modulus.scale(L::load(*row), over_degree)).store();
         }
+    }
+
+    /// A stage whose partners lie in different rows.
+    #[inline(always)]
+    fn column_stage<L: Lanes, const FORWARD: bool>(&self, rows: &mut [Row], stage: u32) {
+        let (modulus, half) = (self.modulus, rows.len() >> (stage + 1));
+        let Factor { value, quotient } = if FORWARD { &self.forward } else { &self.inverse };
+        let twiddles = value[1 << stage..].iter().zip(&quotient[1 << stage..]);
+        for (block, (&value, &quotient)) in rows.chunks_exact_mut(2 * half).zip(twiddles) {
+            let w = Factor { value, quotient }.splat();
+            let (xs, ys) = block.split_at_mut(half);
+            for (x, y) in xs.iter_mut().zip(ys) {
+                let (first, second) =
+                    butterfly::<L, FORWARD>(modulus, (L::load(*x), L::load(*y)), w);
+                (*x, *y) = (first.store(), second.store());
+            }
+        }
+    }
+
+    /// A stage that cuts each pair of rows into `BLOCKS` blocks. Each zip rotates the bits of an
+    /// index within the pair, which brings the next stage's partners into line.
+    #[inline(always)]
+    fn row_stage<L: Lanes, const FORWARD: bool, const BLOCKS: usize>(&self, rows: &mut [Row]) {
+        let (modulus, pairs) = (self.modulus, rows.as_chunks_mut::<2>().0);
+        let Factor { value, quotient } = if FORWARD { &self.forward } else { &self.inverse };
+        let values = &value.as_chunks::<BLOCKS>().0[pairs.len()..];
+        let quotients = &quotient.as_chunks::<BLOCKS>().0[pairs.len()..];
+        for ([x, y], (value, quotient)) in pairs.iter_mut().zip(values.iter().zip(quotients)) {
+            let w = Factor {
+                value: L::load(from_fn(|lane| value[lane % BLOCKS])),
+                quotient: L::load(from_fn(|lane| quotient[lane % BLOCKS])),
+            };
+            let (a, b) = (L::load(*x), L::load(*y));
+            let (a, b) =
+                butterfly::<L, FORWARD>(modulus, if FORWARD { a.zip(b) } else { (a, b) }, w);
+            let (a, b) = if FORWARD { (a, b) } else { a.unzip(b) };
+            (*x, *y) = (a.store(), b.store());
+        }
+    }
+}
+
+/// Cooley and Tukey's forward, below 4p; Gentleman and Sande's back, below 2p.
+#[inline(always)]
+fn butterfly<L: Lanes, const FORWARD: bool>(
+    modulus: Modulus,
+    (x, y): (L, L),
+    w: Factor<L>,
+) -> (L, L) {
+    let twice = L::splat(2 * modulus.prime);
+    if FORWARD {
+        let (x, y) = (modulus.halve(x), modulus.scale(y, w));
+        (x.add(y), x.add(twice).sub(y))
+    } else {
+        (modulus.halve(x.add(y)), modulus.scale(x.add(twice).sub(y), w))
     }
 }

@@ -75,7 +75,7 @@ impl Ring {
     pub fn add_integers(&self, sums: &mut [u32], integers: &[i64], factor: &[u32]) {
         assert_eq!(sums.len(), integers.len() * factor.len(), "the shapes differ");
         for (index, (sums, ntt)) in self.residues(sums, factor.len()).enumerate() {
-            let modulus = &ntt.modulus;
+            let modulus = ntt.modulus;
             let (prime, factor_here) = (u64::from(modulus.prime), factor[index % factor.len()]);
             // Flipping the sign bit adds 2⁶³, which `offset` takes off again.
             let [low, high, offset] = [1, 1 << 32, prime - (1 << 63) % prime]

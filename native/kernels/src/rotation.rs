@@ -1,7 +1,7 @@
 //! Key switching with one digit a prime and a special prime P, the ring's last (Gentry, Halevi and
 //! Smart, 2012). It comes in two steps, so that rotations of one ciphertext share the first.
 
-use crate::lanes::{Lanes, Row};
+use crate::lanes::{Lanes, Row, WIDTH};
 use crate::modulus::invert;
 use crate::ntt::Ntt;
 use crate::ring::{Ring, rows, rows_mut};
@@ -9,10 +9,11 @@ use crate::ring::{Ring, rows, rows_mut};
 /// Reads coefficients modulo `from` as centred integers and transforms them modulo `to`.
 #[inline(always)]
 fn carry_over<L: Lanes>(source: &[Row], from: &Ntt, target: &mut [Row], to: &Ntt) {
-    let half = from.modulus.prime / 2;
+    let (from, half) = (from.modulus, from.modulus.prime / 2);
+    let offset = L::splat(to.modulus.prime - half);
     for (source, target) in source.iter().zip(target.iter_mut()) {
-        let shifted = from.modulus.reduce(L::load(*source).add(L::splat(half)));
-        *target = shifted.add(L::splat(to.modulus.prime - half)).store();
+        let shifted = from.reduce(L::load(*source).add(L::splat(half)));
+        *target = shifted.add(offset).store();
     }
     to.forward::<L>(target);
 }
@@ -38,62 +39,66 @@ impl Ring {
         }
     }
 
-    /// Σ digit · key modulo one prime, for one part of a key laid out `[part, digit, prime, _]`.
-    fn apply_key(&self, digits: &[u32], key: &[u32], prime: usize, sums: &mut [Row]) {
-        let (length, count) = (sums.len(), self.primes() - 1);
-        let (digits, key) = (&rows(digits)[prime * count * length..], &rows(key)[prime * length..]);
-        let modulus = &self.transforms[prime].modulus;
-        dispatch!(L => for (row, sum) in sums.iter_mut().enumerate() {
-            let mut total = L::zero();
-            for digit in 0..count {
-                let key = L::load(key[digit * self.primes() * length + row]);
-                total = L::load(digits[digit * length + row]).mul_add(key, total);
+    /// Σ digit · key modulo one prime, for both parts of a key `[prime, row, digit, part]`.
+    #[inline(always)]
+    fn apply_key<L: Lanes>(&self, digits: &[u32], key: &[u32], prime: usize, sums: &mut [Row]) {
+        let (length, count) = (sums.len() / 2, self.primes() - 1);
+        let digits = &rows(digits)[prime * count * length..];
+        let key = rows(key).as_chunks::<2>().0[prime * count * length..].chunks_exact(count);
+        let modulus = self.transforms[prime].modulus;
+        for (row, key) in key.take(length).enumerate() {
+            let mut totals = [L::zero(); 2];
+            for (index, key) in key.iter().enumerate() {
+                let digit = L::load(digits[index * length + row]);
+                totals[0] = digit.mul_add(L::load(key[0]), totals[0]);
+                totals[1] = digit.mul_add(L::load(key[1]), totals[1]);
             }
-            *sum = modulus.reduce_wide::<L>(total).store();
-        });
+            sums[row] = modulus.reduce_wide::<L>(totals[0]).store();
+            sums[length + row] = modulus.reduce_wide::<L>(totals[1]).store();
+        }
     }
 
     /// out = (body, 0) + round(Σ digit · key / P), with position i then taken from `sources[i]`.
+    /// An automorphism moves whole rows of positions, and shuffles each.
     pub fn rotate(
         &self,
         body: &[u32],
         digits: &[u32],
         key: &[u32],
-        sources: &[u16],
+        sources: &[u32],
         out: &mut [u32],
     ) {
-        let (degree, count) = (self.degree, self.primes() - 1);
-        assert!(body.len() == count * degree && digits.len() == self.primes() * body.len());
+        let (length, count) = (self.degree / WIDTH, self.primes() - 1);
+        assert!(body.len() == count * self.degree && digits.len() == self.primes() * body.len());
         assert!(key.len() == 2 * digits.len() && out.len() == 2 * body.len());
-        assert_eq!(sources.len(), degree);
         let special = &self.transforms[count];
-        let mut scratch = vec![0; 3 * degree];
-        let (excess, rest) = rows_mut(&mut scratch).split_at_mut(rows(body).len() / count);
-        let (carried, sums) = rest.split_at_mut(excess.len());
-        let parts = key.chunks_exact(digits.len()).zip(out.chunks_exact_mut(body.len()));
-        for (part, (key, out)) in parts.enumerate() {
-            self.apply_key(digits, key, count, excess);
-            dispatch!(L => special.inverse::<L>(excess));
-            for (prime, (out, ntt)) in self.residues(out, count).enumerate() {
-                let modulus = &ntt.modulus;
-                let divide =
-                    modulus.factor(invert(special.modulus.prime.into(), modulus.prime.into()));
-                let body = rows(&body[prime * degree..][..degree]);
-                self.apply_key(digits, key, prime, sums);
-                dispatch!(L => {
-                    carry_over::<L>(excess, special, carried, ntt);
-                    for (sum, (excess, body)) in sums.iter_mut().zip(carried.iter().zip(body)) {
-                        let exact = L::load(*sum).add(L::splat(modulus.prime)).sub(L::load(*excess));
-                        let quotient = modulus.scale(exact, divide.splat());
-                        let total = if part == 0 { quotient.add(L::load(*body)) } else { quotient };
-                        *sum = modulus.reduce(total).store();
-                    }
-                });
-                let sums = &sums.as_flattened()[..degree];
-                for (out, &source) in out.as_flattened_mut().iter_mut().zip(sources) {
-                    *out = sums[usize::from(source) & (degree - 1)];
-                }
+        let mut scratch = vec![[0; WIDTH]; 5 * length];
+        let (excess, rest) = scratch.split_at_mut(2 * length);
+        let (sums, carried) = rest.split_at_mut(2 * length);
+        dispatch!(L => {
+            self.apply_key::<L>(digits, key, count, excess);
+            for excess in excess.chunks_exact_mut(length) {
+                special.inverse::<L>(excess);
             }
+        });
+        for (prime, ntt) in self.transforms[..count].iter().enumerate() {
+            let modulus = ntt.modulus;
+            let divide = modulus.factor(invert(special.modulus.prime.into(), modulus.prime.into()));
+            let body = &rows(body)[prime * length..];
+            dispatch!(L => {
+                self.apply_key::<L>(digits, key, prime, sums);
+                for (part, sums) in sums.chunks_exact(length).enumerate() {
+                    carry_over::<L>(&excess[part * length..][..length], special, carried, ntt);
+                    let out = &mut rows_mut(out)[(part * count + prime) * length..][..length];
+                    for (out, sources) in out.iter_mut().zip(rows(sources)) {
+                        let row = sources[0] as usize / WIDTH;
+                        let exact = L::load(sums[row]).add(L::splat(modulus.prime));
+                        let quotient = modulus.scale(exact.sub(L::load(carried[row])), divide.splat());
+                        let total = if part == 0 { quotient.add(L::load(body[row])) } else { quotient };
+                        *out = modulus.reduce(total).shuffle(L::load(*sources)).store();
+                    }
+                }
+            });
         }
     }
 }

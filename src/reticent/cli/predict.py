@@ -8,7 +8,7 @@ from reticent.cli.answers import deliver, results_object
 from reticent.cli.common import Debug, Force, Json, command, progress
 from reticent.cli.options import Text
 from reticent.cli.query import ask
-from reticent.cli.questions import InputFile, Model, OutFile, PadTo, Questions, Texts
+from reticent.cli.questions import InputFile, Keep, Model, OutFile, PadTo, Questions, Texts
 from reticent.errors import InputError
 from reticent.secure.local import connect_local
 from reticent.store.atomic import check_free
@@ -30,6 +30,7 @@ def predict(
     columns: Text = None,
     out: OutFile = None,
     pad_to: PadTo = None,
+    keep: Keep = None,
     force: Force = False,
     as_json: Json = False,
     debug: Debug = False,
@@ -38,34 +39,36 @@ def predict(
     with command(as_json, debug) as result:
         if encrypted and fixed_point:
             raise InputError("Give --encrypted or --fixed-point, not both.")
-        questions = Questions(texts or [], file, columns or [])
+        questions = Questions(texts or [], file, columns or [], pad_to, keep)
         if out:
             check_free(out, force)
         from reticent.store.folder import resolve
 
         folder = resolve(model)
         if encrypted:
-            result.update(ask(connect_local(folder), questions, pad_to, out, force))
+            result.update(ask(connect_local(folder), questions, out, force))
             return
         in_the_clear = _in_fixed_point if fixed_point else _in_floats
-        predictions = in_the_clear(folder, questions, pad_to)
+        predictions = in_the_clear(folder, questions)
         deliver(predictions, out, force)
         result.update(results_object(predictions))
 
 
-def _in_floats(folder: Path, questions: Questions, pad_to: int | None) -> list["Prediction"]:
+def _in_floats(folder: Path, questions: Questions) -> list["Prediction"]:
     from reticent.nets.predictors import load
 
-    if pad_to is not None:
+    if questions.pad_to is not None:
         warnings.warn("--pad-to changes nothing in floats, which need no padding.", stacklevel=1)
-    predictor = load(folder)
+    predictor = load(folder, keep=questions.keep)
     return predictor.predict(questions.read(predictor.schema))
 
 
-def _in_fixed_point(folder: Path, questions: Questions, pad_to: int | None) -> list["Prediction"]:
+def _in_fixed_point(folder: Path, questions: Questions) -> list["Prediction"]:
     from reticent.secure.twin import FixedPointModel
 
     twin = FixedPointModel(folder)
     inputs = questions.read(twin.schema)
     with progress("Predicting") as on_progress:
-        return twin.predict(inputs, pad_to, on_progress)
+        return twin.predict(
+            inputs, pad_to=questions.pad_to, keep=questions.keep, on_progress=on_progress
+        )

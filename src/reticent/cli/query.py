@@ -7,7 +7,7 @@ import typer
 from reticent.cli.answers import deliver, print_usage, query_object
 from reticent.cli.common import Debug, Force, Json, command, progress
 from reticent.cli.options import Text
-from reticent.cli.questions import InputFile, OutFile, PadTo, Questions, Texts
+from reticent.cli.questions import InputFile, Keep, OutFile, PadTo, Questions, Texts
 from reticent.secure import connect
 from reticent.store.atomic import check_free
 
@@ -22,28 +22,31 @@ def query(
     columns: Text = None,
     out: OutFile = None,
     pad_to: PadTo = None,
+    keep: Keep = None,
     force: Force = False,
     as_json: Json = False,
     debug: Debug = False,
 ) -> None:
     """Query a server, which sees neither the input nor the answer."""
     with command(as_json, debug) as result:
-        questions = Questions(texts or [], file, columns or [])
+        questions = Questions(texts or [], file, columns or [], pad_to, keep)
         if out:
             check_free(out, force)
-        result.update(ask(connect(invite), questions, pad_to, out, force))
+        result.update(ask(connect(invite), questions, out, force))
 
 
 def ask(
     connection: AbstractContextManager["RemoteModel"],
     questions: Questions,
-    pad_to: int | None,
     out: Path | None,
     force: bool,
 ) -> dict[str, Any]:
     """Runs an encrypted query, shows its answers and cost, and returns the JSON object."""
     with connection as remote, progress("Querying") as on_progress:
-        predictions = remote.predict(questions.read(remote.schema), pad_to, on_progress)
+        inputs = questions.read(remote.schema)
+        predictions = remote.predict(
+            inputs, pad_to=questions.pad_to, keep=questions.keep, on_progress=on_progress
+        )
     deliver(predictions, out, force)
     print_usage(remote.usage, remote.card)
     return query_object(predictions, remote.usage) | {"card": remote.card}

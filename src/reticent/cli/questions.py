@@ -23,6 +23,10 @@ PadTo = Annotated[
     int | None,
     typer.Option("--pad-to", min=1, help="Pad every text to this many tokens, to hide its length."),
 ]
+Keep = Annotated[
+    int | None,
+    typer.Option("--keep", min=1, help="Keep only this many tokens after the first block."),
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Questions:
     texts: list[str]
     file: Path | None
     columns: list[str]
+    pad_to: int | None = None
+    keep: int | None = None
 
     def __post_init__(self) -> None:
         if bool(self.texts) == bool(self.file):

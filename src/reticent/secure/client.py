@@ -63,12 +63,17 @@ class RemoteModel:
     def predict(
         self,
         inputs: Sequence[str] | Sequence[tuple[str, str]] | pd.DataFrame,
+        *,
         pad_to: int | None = None,
+        keep: int | None = None,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> list[Prediction]:
-        """Answers texts, pairs or rows. The server learns their number and padded length."""
+        """Answers texts, pairs or rows. The server learns their number and padded length.
+
+        With `keep`, only so many tokens go on after the first block, which the server learns too.
+        """
         with self._timed():
-            return self._session.predict(inputs, pad_to, on_progress)
+            return self._session.predict(inputs, pad_to=pad_to, keep=keep, on_progress=on_progress)
 
     def close(self) -> None:
         with self._channel, suppress(PeerError):  # A server that has left needs no goodbye.

@@ -46,12 +46,12 @@ class Frontend:
     def schema(self) -> Schema | None:
         return self._encoder.schema if isinstance(self._encoder, Encoding) else None
 
-    def prepare(self, inputs: Any, pad_to: int | None) -> list[Group]:
+    def prepare(self, inputs: Any, pad_to: int | None, keep: int | None) -> list[Group]:
         """Groups in order of length, which says nothing of the inputs' order."""
         if isinstance(self._encoder, TextEncoder):
             return self._pad(self._encoder.encode(inputs), pad_to)
-        if pad_to is not None:
-            raise InputError("A table's rows all have one length, so there is nothing to pad.")
+        if pad_to is not None or keep is not None:
+            raise InputError("This model reads a table, so there are no tokens to pad or keep.")
         rows = self._encoder.encode(inputs)
         return [Group(rows.shape[1], list(range(len(rows))), rows)] if len(rows) else []
 
@@ -93,7 +93,7 @@ class Frontend:
                 )
             if not ids or max(ids) >= shape.vocabulary or 0 < shape.token_types <= max(types):
                 raise InputError(
-                    f"Input {place + 1} has tokens or a second text that the model has no embedding for."
+                    f"The model has no embedding for a token or token type of input {place + 1}."
                 )
             bucket = max(SHORTEST_PADDING, 1 << (len(ids) - 1).bit_length())
             places[pad_to or min(bucket, shape.positions)].append(place)

@@ -17,7 +17,7 @@ _pool = ThreadPoolExecutor(CORES, initializer=lambda: setattr(_worker, "inside",
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, a few items ahead. Items are drawn, and results yielded, in the caller's thread."""
+    """Like `map`, a few items ahead. The caller's thread draws the items."""
     if hasattr(_worker, "inside"):  # A worker that waited for workers could wait for ever.
         yield from map(function, items)
         return

@@ -7,7 +7,7 @@ from pydantic import Field, StrictInt
 
 from reticent.secure.frontend import Group
 from reticent.secure.layers.maximum import row_argmax
-from reticent.secure.models.network import Network
+from reticent.secure.models.network import Batch, Network
 from reticent.secure.shares.party import Party
 from reticent.secure.words import Array
 from reticent.store.documents import Document
@@ -17,14 +17,15 @@ _Count = Annotated[StrictInt, Field(gt=0, le=MAX_INPUTS)]
 
 
 class Query(Document):
-    """All that the server learns: how many inputs have each length."""
+    """All that the server learns: how many inputs have each length, and how many tokens to keep."""
 
     groups: tuple[tuple[_Count, _Count], ...] = Field(min_length=1, max_length=16)
+    keep: _Count | None = None
 
     @classmethod
-    def of(cls, groups: Sequence[Group]) -> Self:
+    def of(cls, groups: Sequence[Group], keep: int | None) -> Self:
         sizes = [(len(group.places), group.length) for group in groups]
-        return cls.parse({"groups": sizes}, "The query")
+        return cls.parse({"groups": sizes, "keep": keep}, "The query")
 
     def answer(
         self, party: Party, network: Network, groups: Sequence[Group] | None, *, labels_only: bool
@@ -33,7 +34,8 @@ class Query(Document):
         for number, (count, length) in enumerate(self.groups):
             for start in range(0, count, size := network.batch_size(length)):
                 inputs = None if groups is None else groups[number].inputs[start : start + size]
-                logits = network.logits(party, min(size, count - start), length, inputs)
+                batch = Batch(min(size, count - start), length, self.keep, inputs)
+                logits = network.logits(party, batch)
                 with party.measure("head"):
                     outputs = party.reveal(row_argmax(party, logits) if labels_only else logits)
                 yield outputs

@@ -62,12 +62,17 @@ class ClientSession:
         return self._party.breakdown
 
     def predict(
-        self, inputs: Any, pad_to: int | None = None, on_progress: Progress | None = None
+        self,
+        inputs: Any,
+        *,
+        pad_to: int | None = None,
+        keep: int | None = None,
+        on_progress: Progress | None = None,
     ) -> list[Prediction]:
-        groups = self._frontend.prepare(inputs, pad_to)
+        groups = self._frontend.prepare(inputs, pad_to, keep)
         if not groups:
             return []
-        query = Query.of(groups)
+        query = Query.of(groups, keep)
         self._channel.send_json(query.to_json())
         if refusal := self._channel.receive_json(_CONTROL_BYTES):
             reason = str(refusal.get("refused"))

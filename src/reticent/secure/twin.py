@@ -17,10 +17,17 @@ class FixedPointModel:
         self.schema = self._frontend.schema
 
     def predict(
-        self, inputs: Any, pad_to: int | None = None, on_progress: Progress | None = None
+        self,
+        inputs: Any,
+        *,
+        pad_to: int | None = None,
+        keep: int | None = None,
+        on_progress: Progress | None = None,
     ) -> list[Prediction]:
-        groups = self._frontend.prepare(inputs, pad_to)
+        groups = self._frontend.prepare(inputs, pad_to, keep)
         if not groups:
             return []
-        outputs = Query.of(groups).answer(Twin(), self._served.network, groups, labels_only=False)
+        outputs = Query.of(groups, keep).answer(
+            Twin(), self._served.network, groups, labels_only=False
+        )
         return self._frontend.collect(groups, outputs, on_progress)

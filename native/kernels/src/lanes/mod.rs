@@ -29,6 +29,10 @@ pub(crate) trait Lanes: Copy {
     /// a₀ b₀ a₁ b₁ …, as two halves.
     fn zip(self, other: Self) -> (Self, Self);
     fn unzip(self, other: Self) -> (Self, Self);
+    /// Lane i takes lane `indices[i] % 16`.
+    fn shuffle(self, indices: Self) -> Self;
+    /// Exclusive or of 256 bits.
+    fn xor_pair(a: [u64; 4], b: [u64; 4]) -> [u64; 4];
     fn zero() -> Self::Wide;
     fn mul_add(self, other: Self, sum: Self::Wide) -> Self::Wide;
     fn mul_add_scalar(self, scalar: u32, sum: Self::Wide) -> Self::Wide;

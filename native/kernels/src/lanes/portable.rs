@@ -54,6 +54,14 @@ impl Lanes for Portable {
         (Self(from_fn(|i| both[i / 8][i % 8 * 2])), Self(from_fn(|i| both[i / 8][i % 8 * 2 + 1])))
     }
     #[inline(always)]
+    fn shuffle(self, indices: Self) -> Self {
+        Self(from_fn(|i| self.0[indices.0[i] as usize % WIDTH]))
+    }
+    #[inline(always)]
+    fn xor_pair(a: [u64; 4], b: [u64; 4]) -> [u64; 4] {
+        from_fn(|i| a[i] ^ b[i])
+    }
+    #[inline(always)]
     fn zero() -> Self::Wide {
         [0; WIDTH]
     }

@@ -1,14 +1,14 @@
 """Work on the other party's ciphertexts, and the only way to give one back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from reticent.secure.he import polynomials as poly
 from reticent.secure.he.keys import read_seeded
 from reticent.secure.he.parameters import BFV
-from reticent.secure.he.polynomials import PRIMES, RING, N
-from reticent.secure.words import Array, pack, random_below, random_words
+from reticent.secure.he.polynomials import LANES, PRIMES, RING, N
+from reticent.secure.words import Array, aligned, pack, random_below, random_words
 
 _LIMB_BITS = 63
 
@@ -21,25 +21,30 @@ class Evaluator:
         self.rotation_keys: dict[int, Array] = {}
 
     def add_rotation_key(self, automorphism: int, message: Array) -> None:
-        self.rotation_keys[automorphism] = np.stack(read_seeded(message, PRIMES, PRIMES + 1))
+        """Kept in the order in which the kernel reads it."""
+        self.rotation_keys[automorphism] = key = aligned(
+            (PRIMES + 1, N // LANES, PRIMES, 2, LANES), np.uint32
+        )
+        for part, polys in enumerate(read_seeded(message, PRIMES, PRIMES + 1)):
+            key[..., part, :] = polys.reshape(PRIMES, PRIMES + 1, -1, LANES).transpose(1, 2, 0, 3)
 
     def read(self, message: Array, count: int, own_slots: Array | None) -> Array:
         """Fresh ciphertexts, plus this party's share of what they hold."""
         bodies, masks = read_seeded(message, count)
         if own_slots is not None:
-            own = np.zeros_like(bodies)
+            own = poly.zeros(count, PRIMES)
             poly.add_message(own, own_slots)
             bodies = poly.add(bodies, poly.transformed(own))
-        return np.stack([bodies, masks], axis=1)
+        return np.stack([bodies, masks], axis=1, out=poly.empty(count, 2, PRIMES))
 
     def rotations(self, ciphertext: Array, automorphisms: Iterable[int]) -> Iterator[Array]:
         """Hoisted: the ciphertext is split into digits once (Halevi and Shoup, CRYPTO 2018)."""
         digits = None
         for automorphism in automorphisms:
             if digits is None:
-                digits = np.empty((PRIMES + 1, PRIMES, N), np.uint32)
+                digits = poly.empty(PRIMES + 1, PRIMES)
                 RING.decompose(ciphertext[1], digits)
-            rotated = np.empty_like(ciphertext)
+            rotated = poly.empty(2, PRIMES)
             key = self.rotation_keys[automorphism]
             RING.rotate(ciphertext[0], digits, key, poly.sources(automorphism), rotated)
             yield rotated
@@ -47,7 +52,7 @@ class Evaluator:
     def rotate(self, ciphertext: Array, automorphism: int) -> Array:
         return next(self.rotations(ciphertext, [automorphism]))
 
-    def give_back(self, ciphertexts: Array) -> tuple[Array, Array]:
+    def give_back(self, ciphertexts: Sequence[Array]) -> tuple[Array, Array]:
         """The message for the key's owner, and this party's share of the slots.
 
         The owner learns its own uniform share and nothing else: the slots are masked, a fresh
@@ -56,7 +61,7 @@ class Evaluator:
         """
         count = len(ciphertexts)
         share = random_below(BFV.plain, (count, N))
-        bodies, masks = ciphertexts.swapaxes(0, 1).copy()
+        bodies, masks = np.stack(ciphertexts, axis=1, out=poly.empty(2, count, PRIMES))
         blinding = poly.transformed(poly.residues(poly.ternary(count)))
         for part, key in zip((bodies, masks), self._public_key, strict=True):
             RING.multiply_add(part, blinding, key)

@@ -15,14 +15,14 @@ from reticent.secure.he import polynomials as poly
 from reticent.secure.he.keys import returned_size, seeded_size
 from reticent.secure.he.layout import Layout
 from reticent.secure.he.peers import Peers
-from reticent.secure.he.polynomials import FIELD, PRIMES, RING, SWAP, N, rotation
+from reticent.secure.he.polynomials import FIELD, LANES, PRIMES, RING, SWAP, N, rotation
 from reticent.secure.parallel import parallel_map
-from reticent.secure.words import Array
+from reticent.secure.words import Array, aligned
 
 _SOURCES_A_MESSAGE = 16  # Agreed.
 _SUMS_A_PASS = 32  # Agreed: enough to outweigh reading every source from memory.
 _SMALL = 64  # Up to this many sources, whole bands are spread over the cores.
-_ROW = np.dtype((np.void, 64))  # Sixteen residues, which the kernel takes together.
+_ROW = np.dtype((np.void, 4 * LANES))
 
 
 def _ranges(count: int, step: int) -> list[range]:
@@ -92,7 +92,7 @@ class MatrixProduct:
         """Every rotated input, laid out so that the kernel reads them side by side."""
         layout, evaluator = self.layout, self.peers.evaluator
         steps = [rotation(step) for step in range(1, layout.baby_steps)]
-        panels = np.empty((2 * PRIMES * N * 4 // _ROW.itemsize, layout.sources), _ROW)
+        panels = aligned((2 * PRIMES * N // LANES, layout.sources), _ROW)
 
         def fill(piece: tuple[range, Array]) -> None:
             inputs, message = piece
@@ -116,7 +116,7 @@ class MatrixProduct:
         totals: dict[tuple[int, int], Array] = {}
         for start in range(0, len(terms), _SUMS_A_PASS):
             some = terms[start : start + _SUMS_A_PASS]
-            sums = np.empty((len(some), 2, PRIMES, N), np.uint32)
+            sums = poly.empty(len(some), 2, PRIMES)
             shape = layout.width // 2, layout.baby_steps
             _native.multiply_diagonals(RING, FIELD, panels, weights, shape, some, sums)
             for (output, swap, _), total in zip(some, sums, strict=True):
@@ -127,4 +127,4 @@ class MatrixProduct:
             poly.add(totals[output, 0], evaluator.rotate(totals[output, 1], SWAP))
             for output in outputs
         ]
-        return evaluator.give_back(np.stack(results))
+        return evaluator.give_back(results)

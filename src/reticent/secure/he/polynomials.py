@@ -11,12 +11,13 @@ import numpy as np
 from reticent import _native
 from reticent.errors import PeerError
 from reticent.secure.he.parameters import BFV, ERROR_COINS
-from reticent.secure.words import Array, Packing, Shape, random_below, random_words, unpack
+from reticent.secure.words import Array, Packing, Shape, aligned, random_below, random_words, unpack
 
 N = BFV.degree
 ALL_PRIMES = (*BFV.primes, BFV.special)
 PRIMES = len(BFV.primes)
 RESIDUE_BITS = max(ALL_PRIMES).bit_length()
+LANES = 16  # Residues that the kernels take together.
 SWAP = 2 * N - 1  # The automorphism X → X⁻¹ swaps the halves.
 
 _MODULI = np.array(ALL_PRIMES, np.uint32)[:, None]
@@ -31,7 +32,7 @@ def rotation(steps: int) -> int:
 
 
 def _find(exponents: Array, among: Array) -> Array:
-    places = np.empty(2 * N, np.uint16)
+    places = np.empty(2 * N, np.uint32)
     places[among] = np.arange(N)
     return places[exponents]
 
@@ -46,6 +47,16 @@ _FIRST_HALF = np.array([rotation(slot) for slot in range(N // 2)])
 _SLOTS = _find(np.asarray(_EXPONENTS), np.concatenate([_FIRST_HALF, 2 * N - _FIRST_HALF]))
 RING = _native.Ring(ALL_PRIMES, N)
 FIELD = _native.Field(BFV.plain, _SLOTS.tolist())
+
+
+def empty(*shape: int) -> Array:
+    return aligned((*shape, N), np.uint32)
+
+
+def zeros(*shape: int) -> Array:
+    polys = empty(*shape)
+    polys.fill(0)
+    return polys
 
 
 def encode(slots: Array, factor: int = 1) -> Array:
@@ -65,7 +76,7 @@ def add_message(coefficients: Array, slots: Array) -> None:
 
 
 def residues(integers: Array, primes: int = PRIMES) -> Array:
-    polys = np.zeros((*integers.shape[:-1], primes, N), np.uint32)
+    polys = zeros(*integers.shape[:-1], primes)
     add_integers(polys, integers)
     return polys
 
@@ -77,13 +88,13 @@ def transformed(coefficients: Array) -> Array:
 
 
 def add(a: Array, b: Array) -> Array:
-    total = a + b
+    total = np.add(a, b, out=empty(*a.shape[:-1]))
     return np.minimum(total, total - _MODULI[: a.shape[-2]], out=total)
 
 
 def multiply(a: Array, b: Array) -> Array:
     """The product of transformed polynomials; `b` repeats along the first axes of `a`."""
-    product = np.zeros(a.shape, np.uint32)
+    product = zeros(*a.shape[:-1])
     RING.multiply_add(product, a, b)
     return product
 
@@ -96,7 +107,7 @@ def fractions(values: Array) -> Array:
 
 
 def uniform(seed: bytes, shape: Shape) -> Array:
-    polys = np.empty(shape, np.uint32)
+    polys = aligned(shape, np.uint32)
     RING.fill_uniform(seed, polys)
     return polys
 

@@ -46,7 +46,7 @@ def scale_rows(peers: Peers, matrix: Array, factors: Array) -> Array:
             poly.multiply(encrypted[index // tiles], value)
             for index, value in enumerate(values, start)
         ]
-        return peers.evaluator.give_back(np.stack(products))
+        return peers.evaluator.give_back(products)
 
     shares = []
     for message, share in parallel_map(evaluate, range(0, len(slots), _PLAINTEXTS_A_MESSAGE)):

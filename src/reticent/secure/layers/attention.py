@@ -25,7 +25,7 @@ def attention_weights(
         scores = party.matmul(queries.rescale(scale), keys.rescale(scale).swapaxes(-1, -2))
     with party.measure("softmax"):
         scores = scores.narrow(scores.scale + limit + SCORE_SPARE_BITS)
-        return softmax(party, scores, padding[:, None, None, :])
+        return party.extend(softmax(party, scores, padding[:, None, None, :]), PRODUCT_BITS)
 
 
 def attend(party: Party, weights: Shared, values: Shared) -> Shared:

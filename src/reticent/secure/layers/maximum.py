@@ -18,11 +18,20 @@ def row_max(party: Party, x: Shared) -> Shared:
 
 
 def row_argmax(party: Party, x: Shared) -> Shared:
-    """The index of the first largest entry, in a ring that holds nothing else."""
-    count = x.shape[-1]
-    bits = count.bit_length() + 1
-    # Each entry carries its index in new low bits, and the winner's value is cut away.
-    tagged = party.extend(x, x.bits + 1).shifted(x.scale).rescale(bits).shifted(bits) - np.arange(
-        count
-    )
-    return (-row_max(party, tagged)).modulo(bits)
+    """The place of the first largest entry, in a ring that holds nothing else."""
+    best = row_max(party, tag_with_places(party.extend(x, x.bits + 1)))
+    return tagged_places(best, x.shape[-1])
+
+
+def tag_with_places(x: Shared) -> Shared:
+    """Integers in the same order, with each one's place in new low bits. Earlier ones win ties."""
+    bits = _tag_bits(x.shape[-1])
+    return x.shifted(x.scale).rescale(bits).shifted(bits) - np.arange(x.shape[-1])
+
+
+def tagged_places(tagged: Shared, count: int) -> Shared:
+    return (-tagged).modulo(_tag_bits(count))
+
+
+def _tag_bits(count: int) -> int:
+    return count.bit_length() + 1

@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from reticent.secure.layers.activations import ACTIVATIONS
 from reticent.secure.layers.attention import attend, attention_weights, split_heads
 from reticent.secure.layers.dense import Dense
+from reticent.secure.layers.elimination import choose_tokens
 from reticent.secure.layers.norm import LayerNorm
-from reticent.secure.models.network import Size
+from reticent.secure.models.network import Batch, Size
 from reticent.secure.models.weights import Weights
 from reticent.secure.shares.party import PRODUCT_BITS, Party
-from reticent.secure.shares.tensor import Secret, Shared
-from reticent.secure.words import Array
+from reticent.secure.shares.tensor import Secret, Shared, concatenate
 from reticent.store.documents import Document
 
 MAX_TOKENS = 512  # Of one input, and of a batch.
@@ -106,41 +107,49 @@ class Bert:
     def takes(self, length: int) -> bool:
         return 2 <= length <= self.shape.positions
 
-    def logits(self, party: Party, count: int, length: int, inputs: Array | None) -> Shared:
-        hidden = self._embed(party, count, length, inputs)
-        padding = Secret((count, length), 0, None if inputs is None else inputs[:, 2])
+    def logits(self, party: Party, batch: Batch) -> Shared:
+        hidden = self._embed(party, batch)
+        flags = None if batch.inputs is None else batch.inputs[:, 2]
+        padding = party.share(Secret((batch.count, batch.length), 0, flags), PRODUCT_BITS)
         for block in self.blocks:
             # The head reads the first token alone, so the last block computes no other.
-            rows = hidden[:, :1] if block is self.blocks[-1] else hidden
-            attended = self._attend(party, block, hidden, rows, party.share(padding, PRODUCT_BITS))
-            hidden = self._feed_forward(party, block, attended)
+            rows = 1 if block is self.blocks[-1] else hidden.shape[1]
+            weights, mixed = self._attend(party, block, hidden, rows, padding)
+            hidden = hidden[:, :rows]
+            if batch.keep is not None and batch.keep < rows:
+                with party.measure("elimination"):
+                    selection = choose_tokens(party, weights, padding, batch.keep)
+                    both = concatenate([mixed, hidden.narrow(mixed.bits)], axis=-1)
+                    both = party.extend(selection.apply(party, both), PRODUCT_BITS)
+                mixed, hidden = both[..., : self.shape.width], both[..., self.shape.width :]
+                padding = selection.padding
+            hidden = _add_and_norm(party, hidden, mixed, block.merge, block.first_norm)
+            hidden = self._feed_forward(party, block, hidden)
         with party.measure("head"):
             pooled = ACTIVATIONS[self.shape.pooler](party, self.pooler(party, hidden[:, 0]))
             return self.head(party, pooled)
 
-    def _embed(self, party: Party, count: int, length: int, inputs: Array | None) -> Shared:
-        picks = 2 if self.shape.token_types else 1
-        rows = None
-        if inputs is not None:
-            rows = (inputs[:, :2].swapaxes(1, 2) + [0, self.shape.vocabulary])[..., :picks]
+    def _embed(self, party: Party, batch: Batch) -> Shared:
+        first_rows = np.array([0, self.shape.vocabulary][: 2 if self.shape.token_types else 1])
+        picks, rows = len(first_rows), None
+        if batch.inputs is not None:
+            rows = batch.inputs[:, :picks].swapaxes(1, 2) + first_rows
         with party.measure("embedding"):
-            tokens = party.embed(Secret((count, length, picks), 0, rows), self.table)
-        summed = tokens + party.share(self.positions, PRODUCT_BITS)[:length]
+            tokens = party.embed(Secret((batch.count, batch.length, picks), 0, rows), self.table)
+        summed = tokens + party.share(self.positions, PRODUCT_BITS)[: batch.length]
         with party.measure("LayerNorm"):
             return self.norm(party, summed.rescale(EMBEDDING_SCALE).within(self.limits.embedding))
 
     def _attend(
-        self, party: Party, block: Block, hidden: Shared, rows: Shared, padding: Shared
-    ) -> Shared:
+        self, party: Party, block: Block, hidden: Shared, rows: int, padding: Shared
+    ) -> tuple[Shared, Shared]:
+        """The attention weights of the first `rows` tokens, and the values that they mix."""
         heads = self.shape.heads
         with party.measure("weight products"):
             projected = split_heads(block.project(party, hidden), 3 * heads)
         queries, keys, values = (projected[:, i * heads : (i + 1) * heads] for i in range(3))
-        queries = queries[:, :, : rows.shape[1]]
-        weights = attention_weights(party, queries, keys, padding, self.limits.score)
-        return _add_and_norm(
-            party, rows, attend(party, weights, values), block.merge, block.first_norm
-        )
+        weights = attention_weights(party, queries[:, :, :rows], keys, padding, self.limits.score)
+        return weights, attend(party, weights, values)
 
     def _feed_forward(self, party: Party, block: Block, hidden: Shared) -> Shared:
         with party.measure("weight products"):

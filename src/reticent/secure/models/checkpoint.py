@@ -98,7 +98,7 @@ def read_classes(config: Mapping[str, Any], name: str) -> tuple[int, tuple[str, 
 
 
 def read_shape(config: Mapping[str, Any], outputs: int, name: str) -> BertShape:
-    """Refuses, by name, whatever would compute anything but a plain encoder with a sequence head."""
+    """Refuses, by name, whatever is anything but a plain encoder with a sequence head."""
     family = FAMILIES[config["model_type"]]
     fields = {field: config.get(*setting) for field, setting in family.settings.items()}
     for what, value, allowed in (

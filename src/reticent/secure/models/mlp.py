@@ -10,11 +10,10 @@ from reticent.data.encoding import FEATURE_BOUND
 from reticent.secure.layers.activations import ACTIVATIONS
 from reticent.secure.layers.dense import SCALE
 from reticent.secure.models.bounds import Region, activated, dense_bound
-from reticent.secure.models.network import Size
+from reticent.secure.models.network import Batch, Size
 from reticent.secure.models.weights import Weights
 from reticent.secure.shares.party import PRODUCT_BITS, Party
 from reticent.secure.shares.tensor import Secret, Shared, quantise
-from reticent.secure.words import Array
 from reticent.store.documents import Document
 
 # Public presets, narrowest first: every layer's outputs stay under 2 to this power.
@@ -52,11 +51,9 @@ class Mlp:
     def takes(self, length: int) -> bool:
         return length == self.shape.sizes[0]
 
-    def logits(self, party: Party, count: int, length: int, inputs: Array | None) -> Shared:
-        features = Secret(
-            (count, length), SCALE, None if inputs is None else quantise(inputs, SCALE)
-        )
-        x = party.share(features, PRODUCT_BITS)
+    def logits(self, party: Party, batch: Batch) -> Shared:
+        features = None if batch.inputs is None else quantise(batch.inputs, SCALE)
+        x = party.share(Secret((batch.count, batch.length), SCALE, features), PRODUCT_BITS)
         for layer in self._layers:
             if layer is not self._layers[0]:
                 with party.measure("activations"):

@@ -1,5 +1,6 @@
 """What the server, the client and the twin need of a network."""
 
+from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 from pydantic import Field
@@ -12,13 +13,21 @@ from reticent.secure.words import Array
 Size = Annotated[int, Field(gt=0, le=MAX_INPUTS - 256)]  # Token types share the vocabulary's table.
 
 
-class Network(Protocol):
-    """An input's `length` is public: its padded tokens, or its features."""
+@dataclass(frozen=True)
+class Batch:
+    """Inputs that run together. All is public but `inputs`, which is None on the server."""
 
+    count: int
+    length: int  # Padded tokens, or features.
+    keep: int | None  # Tokens that stay after the first block.
+    inputs: Array | None
+
+
+class Network(Protocol):
     def takes(self, length: int) -> bool: ...
 
     def batch_size(self, length: int) -> int:
         """How many inputs run together, in bounded memory."""
 
-    def logits(self, party: Party, count: int, length: int, inputs: Array | None) -> Shared:
-        """Shaped (count, outputs). `inputs` is None on the server."""
+    def logits(self, party: Party, batch: Batch) -> Shared:
+        """Shaped (count, outputs)."""

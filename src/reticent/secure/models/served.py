@@ -1,4 +1,4 @@
-"""Loading a model for encrypted inference: the narrowest preset that provably fits, or a refusal."""
+"""Loading a model to serve: with the narrowest preset that provably fits, or not at all."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Layers built from named float weights on the server, and from their shapes alone on the client."""
+"""Layers built from named float weights on the server, and from shapes alone on the client."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

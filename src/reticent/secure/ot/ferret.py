@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from reticent import _native
 from reticent.secure.link import Link
 from reticent.secure.ot.iknp import Correlated, first_transfers
-from reticent.secure.words import KEY_BYTES, Array, ceil_div, fresh_key
+from reticent.secure.words import KEY_BYTES, Array, aligned, ceil_div, fresh_key
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Instance:
 BOOTSTRAP = Instance(trees=2400, dimension=1 << 16, depth=9)
 MAIN = Instance(trees=3800, dimension=1 << 18, depth=11)
 
-CHUNK = 1 << 16  # Agreed: transfers expanded at a time, few enough to stay in cache.
+CHUNK = 1 << 14  # Agreed: transfers expanded at a time, few enough to stay in cache.
 
 
 class RandomTransfers(NamedTuple):
@@ -55,7 +55,11 @@ class Salts(NamedTuple):
     received: bytes
 
     def derive(self, purpose: str) -> "Salts":
-        return Salts(*(hashlib.sha256(s + purpose.encode()).digest()[:KEY_BYTES] for s in self))
+        return Salts(*(derive(salt, purpose) for salt in self))
+
+
+def derive(salt: bytes, purpose: str) -> bytes:
+    return hashlib.sha256(salt + purpose.encode()).digest()[:KEY_BYTES]
 
 
 class SilentOT:
@@ -108,7 +112,9 @@ class _Batch:
     ) -> None:
         self._salts, self._delta, self._depth = salts, delta, instance.depth
         # The LPN secret and the trees take disjoint transfers.
-        self._secret = Correlated(*(blocks[: instance.dimension] for blocks in seed))
+        self._secrets = aligned((instance.dimension, 2, 2), np.uint64)
+        np.stack([blocks[: instance.dimension] for blocks in seed], axis=1, out=self._secrets)
+        self._code = derive(b"".join(sorted(salts)), "code")
         shape = (instance.trees, instance.depth, 2)
         self._base = Correlated(
             *(blocks[instance.dimension : instance.cost].reshape(shape) for blocks in seed)
@@ -118,10 +124,9 @@ class _Batch:
         (self._corrections,) = link.exchange([(corrections, 64)])
 
     def expand(self, trees: range) -> Correlated:
-        sent, received = np.empty((2, len(trees) << self._depth, 2), np.uint64)
-        salts, base, secret = self._salts, self._base, self._secret
-        _native.expand_sender(salts.sent, base.sent, self._delta, secret.sent, trees.start, sent)
-        _native.expand_receiver(
-            salts.received, base.received, self._corrections, secret.received, trees.start, received
-        )
+        sent, received = aligned((2, len(trees) << self._depth, 2), np.uint64)
+        salts, base, first = self._salts, self._base, trees.start
+        _native.sender_leaves(salts.sent, base.sent, self._delta, first, sent)
+        _native.receiver_leaves(salts.received, base.received, self._corrections, first, received)
+        _native.add_code(self._code, first << self._depth, self._secrets, sent, received)
         return Correlated(sent, received)

@@ -1,8 +1,9 @@
 """One entry of the other party's table, from log₂(entries) random transfers, in two flights.
 
 Naor and Pinkas, "Oblivious Transfer and Polynomial Evaluation" (STOC 1999): entry j is masked by
-one pad a bit of j, so the receiver can unmask only the entry that its random choices spell. It first
-says how far that is from the entry it wants, which tells nothing, and the sender turns the table.
+one pad a bit of j, so the receiver can unmask only the entry that its random choices spell. It
+first says how far that is from the entry it wants, which tells nothing, and the sender turns the
+table by as much.
 """
 
 from collections.abc import Callable, Sequence

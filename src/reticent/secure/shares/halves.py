@@ -1,4 +1,4 @@
-"""Splitting work whose two sides differ, so that each party sends for half and receives for half."""
+"""Evening out one-sided work: each party sends for half of it and receives for the other half."""
 
 import math
 

@@ -69,7 +69,7 @@ class Party(ABC):
 
     @abstractmethod
     def embed(self, indices: Secret, table: Secret) -> Shared:
-        """Sums of rows of the server's table, picked along the last axis of the client's indices."""
+        """The server's rows at the client's indices, summed over their last axis."""
 
     @abstractmethod
     def linear(self, x: Shared, weight: Secret) -> Shared:

@@ -137,6 +137,9 @@ class Shared:
         signed = (self.data << (MAX_BITS - bits)).view(np.int64) >> (MAX_BITS - bits)
         return replace(self.narrow(bits), data=signed.view(np.uint64))
 
+    def lowest_bit(self) -> SharedBits:
+        return SharedBits(self.data.astype(np.uint8) & 1, self.role)
+
     def within(self, limit: int) -> "Shared":
         """The narrowest ring for values known to lie in [−2^limit, 2^limit)."""
         return self.narrow(limit + self.scale + SPARE_BITS)

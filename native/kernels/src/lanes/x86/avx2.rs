@@ -92,6 +92,18 @@ impl Lanes for Avx2 {
         (Self([first[0], second[0]]), Self([first[1], second[1]]))
     }
     #[inline(always)]
+    fn shuffle(self, indices: Self) -> Self {
+        let low = both!(_mm256_permutevar8x32_epi32, [self.0[0]; 2], indices.0);
+        let high = both!(_mm256_permutevar8x32_epi32, [self.0[1]; 2], indices.0);
+        let raised = both!(_mm256_slli_epi32::<28>, indices.0);
+        let is_high = both!(_mm256_srai_epi32::<31>, raised);
+        Self(both!(_mm256_blendv_epi8, low, high, is_high))
+    }
+    #[inline(always)]
+    fn xor_pair(a: [u64; 4], b: [u64; 4]) -> [u64; 4] {
+        unsafe { cast(_mm256_xor_si256(cast(a), cast(b))) }
+    }
+    #[inline(always)]
     fn zero() -> Self::Wide {
         [Self::splat(0).0; 2]
     }

@@ -77,6 +77,14 @@ impl Lanes for Avx512 {
         (self.pick(other, |i| 2 * i), self.pick(other, |i| 2 * i + 1))
     }
     #[inline(always)]
+    fn shuffle(self, indices: Self) -> Self {
+        unsafe { Self(_mm512_permutexvar_epi32(indices.0, self.0)) }
+    }
+    #[inline(always)]
+    fn xor_pair(a: [u64; 4], b: [u64; 4]) -> [u64; 4] {
+        unsafe { cast(_mm256_xor_si256(cast(a), cast(b))) }
+    }
+    #[inline(always)]
     fn zero() -> Self::Wide {
         [Self::splat(0).0; 2]
     }
