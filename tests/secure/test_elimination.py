@@ -28,7 +28,7 @@ def test_the_first_token_and_the_best_stay_in_order_and_padding_goes_first(both,
     padding = np.arange(11) >= np.array([[11], [7], [2], [11]])
     weights = rng.integers(0, 16, (4, 2, 11, 11)) / 64 * ~padding[:, None, None]
     weights[..., 0], weights[3] = 0, 0
-    shares = deal(weights, 3, 16, rng), deal(padding, 38, 0, rng)
+    shares = deal(weights, 22, 16, rng), deal(padding, 38, 0, rng)
     chosen = both(lambda party, w, p: choose_tokens(party, w, p, keep), *shares)
     scores = np.einsum("bhqk,bq->bk", weights, ~padding) - padding
     scores[:, 0] = np.inf

@@ -9,7 +9,6 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They print local variables, which hold rows and keys.
-    rich_markup_mode=None,
 )
 app.command()(demo.demo)
 app.command()(schema.schema)
