@@ -82,9 +82,12 @@ class Coordinator:
     def open_round(self) -> int:
         return len(self.history) + 1
 
-    def receive(self, site: str, vote: Vote) -> None:
+    def check(self, site: str, vote: Vote) -> None:
         if fault := self._fault(site, vote):
             raise PeerError(f"The vote of {site} is refused: {fault}.")
+
+    def receive(self, site: str, vote: Vote) -> None:
+        self.check(site, vote)
         self._votes[site] = vote
 
     def close_round(self) -> Consensus:

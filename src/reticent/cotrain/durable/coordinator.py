@@ -124,9 +124,11 @@ class DurableCoordinator:
                 raise PeerError(f"The vote of {site} is refused: {fault}.")
             if self.finished or ballot.round <= len(self.history):
                 raise LateVoteError(f"The vote of {site} came after round {ballot.round} closed.")
+            vote = Vote(ballot.round, labels)
+            self._coordinator.check(site, vote)
             admit()
-            self._coordinator.receive(site, Vote(ballot.round, labels))
             self._store("INSERT INTO votes VALUES (?, ?, ?)", ballot.round, site, packet)
+            self._coordinator.receive(site, vote)
             self._note(site, ballot, packet)
             self._voted.add(site)
             self._since = self._since or time.monotonic()
@@ -213,7 +215,7 @@ class DurableCoordinator:
         try:
             self._db.run(statement, *values)
         except InputError as error:
-            self._failure = error  # Memory is now ahead of the disk, and must not be told.
+            self._failure = error  # Memory may be ahead of the disk, and must not be told.
             raise
 
     def _check_health(self) -> None:

@@ -113,7 +113,7 @@ def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
             return guest.name
         raise HTTPException(
             status.HTTP_401_UNAUTHORIZED,
-            "The invitation's token is wrong or revoked. Ask the coordinator's owner for a new one.",
+            "The token is wrong or revoked. Ask the coordinator's owner for a new invitation.",
         )
 
     Caller = Annotated[str, Depends(identify)]
