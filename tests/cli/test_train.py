@@ -1,13 +1,10 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
-from dp_accounting import get_epsilon_gaussian
-from typer.testing import CliRunner
+from train_command import published, refused, run, spent_epsilon, train
 
 import reticent
-from reticent.cli import app
+from reticent.dp.plan_file import write_plan
 
 QUICK = "--epochs 5 --sampling fixed"
 SCHEMA = """
@@ -41,20 +38,6 @@ def files(tmp_path, monkeypatch):
     return rows
 
 
-def run(options, file="rows.csv"):
-    return CliRunner().invoke(app, ["train", str(file), "--out", "model", *options.split()])
-
-
-def train(options, file="rows.csv"):
-    result = run(f"{options} --json", file)
-    assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout), reticent.load("model")
-
-
-def published(folder):
-    return {f.name: f.read_text() for f in (folder / "model").iterdir() if f.suffix == ".json"}
-
-
 @pytest.mark.parametrize("kind", ["linear", "mlp"])
 def test_the_saved_model_scores_what_was_reported(kind):
     result, model = train(f"--schema schema.toml --epsilon 2 --test test.csv --model {kind}")
@@ -68,33 +51,29 @@ def test_the_saved_model_scores_what_was_reported(kind):
 
 def test_an_estimated_encoding_is_paid_for_within_epsilon():
     result, model = train(f"--label outcome --epsilon 2 --test test.csv {QUICK}")
-    encoding, training = model.card["details"]["releases"]
-    multiplier = (encoding["noise_multiplier"] ** -2 + training["noise_multiplier"] ** -2) ** -0.5
-    assert encoding["failure"] > 0
-    assert get_epsilon_gaussian(multiplier, 1e-5 - encoding["failure"]) == pytest.approx(2, 1e-4)
+    assert model.card["details"]["releases"][0]["failure"] > 0
+    assert spent_epsilon(model.card) == pytest.approx(2, 1e-4)
     assert result["estimated_encoding"]["epsilon"] == pytest.approx(0.8, rel=1e-4)
     assert result["estimated_encoding"]["columns"] == ["dose", "ward", "stay", "outcome"]
     assert result["accuracy"] > 0.85
 
 
 @pytest.mark.filterwarnings("ignore:Some classes are too rare")
-def test_a_rare_class_or_category_is_not_published_and_its_row_is_still_counted(files, tmp_path):
+def test_a_rare_class_or_category_is_not_published_and_its_row_is_still_counted(files):
     files.loc[7, ["ward", "outcome"]] = "secret ward", "secret outcome"
     files.to_csv("rows.csv", index=False)
     _, model = train(f"--label outcome --epsilon 2 {QUICK}")
-    assert "secret" not in str(published(tmp_path))
+    assert "secret" not in str(published())
     assert model.card["details"]["rows"] == 3000
 
 
 @pytest.mark.parametrize("source", ["--schema schema.toml", "--label outcome --public test.csv"])
-def test_with_a_public_encoding_only_the_weights_depend_on_the_rows(source, tmp_path):
+def test_with_a_public_encoding_only_the_weights_depend_on_the_rows(source):
     patients(3000, 2).assign(dose=1e6, ward="east").to_csv("other.csv", index=False)
     folders = []
     for file in ("rows.csv", "other.csv"):
         train(f"{source} --epsilon 1 --test {file} --force {QUICK}", file)
-        texts = published(tmp_path)
-        texts["config.json"] = json.loads(texts["config.json"]) | {"weights_sha256": None}
-        folders.append(texts)
+        folders.append(published())
     assert folders[0] == folders[1]
 
 
@@ -132,7 +111,9 @@ def test_a_seed_does_not_fix_the_noise(tmp_path):
 
 def test_columns_of_a_file_without_a_header_are_numbered(files):
     files.to_csv("bare.csv", index=False, header=False)
-    assert "--label column_4" in run("--epsilon 2", "bare.csv").stderr
+    assert "--label column_4" in refused("--epsilon 2", "bare.csv")
+    for cell in files.iloc[0]:
+        assert "no header" in refused(f"--label {cell} --epsilon 2", "bare.csv")
     _, model = train(f"--label column_4 --epsilon 2 {QUICK}", "bare.csv")
     assert model.card["details"]["rows"] == 3000
 
@@ -151,21 +132,50 @@ def test_columns_of_a_file_without_a_header_are_numbered(files):
         ("--schema schema.toml --momentum 1", "Momentum"),
         ("--schema schema.toml --mechanism dense --sampling poisson", "not private"),
         ("--label stay --task regress --epsilon inf --lr 1000", "diverged"),
+        ("--schema schema.toml --model cnn", "one image a row"),
+        ("--schema schema.toml --max-tokens 9", "need a model that reads text"),
+        ("--schema schema.toml --keep 9", "--keep needs a BERT"),
+        ("--schema schema.toml --plan absent", "reticent plan --out"),
+        ("--schema schema.toml --user outcome", "would learn 'outcome'"),
+        ("--schema schema.toml --user patient", "no column 'patient'"),
+        ("--schema schema.toml --state model/state", "Keep --state outside"),
     ],
 )
-def test_bad_input_is_refused_and_writes_nothing(options, message, files, tmp_path):
+def test_bad_input_is_refused_and_writes_nothing(options, message, files):
     files.drop(columns="ward").to_csv("narrow.csv", index=False)
-    result = run(f"--epsilon 1 {options}")
-    assert result.exit_code == 2
-    assert message in result.stderr
-    assert not (tmp_path / "model").exists()
+    assert message in refused(f"--epsilon 1 {options}")
 
 
-def test_an_existing_model_is_kept(tmp_path):
+def test_one_user_with_many_rows_leaves_no_trace_in_the_encoding(files):
+    heavy = patients(2000, 4).assign(ward="secret ward", outcome="secret outcome", patient="Zed")
+    pd.concat([files.assign(patient=range(3000)), heavy]).to_csv("rows.csv", index=False)
+    result, model = train("--label outcome --user patient --epsilon 4 --epochs 1 --sampling fixed")
+    assert "secret" not in str(published())
+    assert 5000 not in model.card["details"].values()
+    assert (result["unit"], model.card["details"]["users"]) == ("user", 3001)
+    assert spent_epsilon(model.card) == pytest.approx(4, 1e-4)
+    assert list(model.schema.inputs()) == ["dose", "ward", "stay"]
+
+
+def test_a_row_without_a_user_is_refused(files):
+    files.assign(patient=["Ann", ""] * 1500).to_csv("rows.csv", index=False)
+    assert "row 3: '' names no user" in refused("--schema schema.toml --user patient --epsilon 1")
+
+
+def test_a_saved_plan_sets_the_mechanism_and_the_schedule():
+    write_plan("plan", reticent.dp.plan(steps=12, epochs=3, mechanism="tree"))
+    result, model = train("--schema schema.toml --epsilon 2 --plan plan --test test.csv")
+    assert (result["mechanism"], model.card["details"]["steps"]) == ("tree", 12)
+    assert spent_epsilon(model.card) == pytest.approx(2, 1e-4)
+    other = run("--schema schema.toml --epsilon 2 --plan plan --epochs 4 --force")
+    assert (other.exit_code, "12 steps" in other.stderr) == (2, True)
+
+
+def test_an_existing_model_is_kept():
     train(f"--schema schema.toml --epsilon 1 {QUICK}")
-    before = published(tmp_path)
+    before = published()
     assert "--force" in run("--schema schema.toml --epsilon 2").stderr
-    assert published(tmp_path) == before
+    assert published() == before
 
 
 @pytest.mark.filterwarnings("ignore:.*skipped as a title")

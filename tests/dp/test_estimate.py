@@ -110,3 +110,25 @@ def test_queries_have_the_noise_and_threshold_of_their_share():
     assert np.std(totals) == pytest.approx(2 * 3 * 20, rel=0.15)
     with pytest.raises(RuntimeError, match="exceed"):
         statistics.total(values, 2.0, 0.01)
+
+
+def test_a_union_gives_each_row_a_weight_of_norm_one():
+    statistics = Statistics(Release(0.01, failure=1e-6))
+    alone = [f"rare {i}" for i in range(50)]
+    sets = [["b", "a", "a"]] * 2 + [["a"], alone, ["c", "d", "e", "f", "late"], ["c", "late"]]
+    # Weights: a 2.41, b 1.41, c 1.21; "late" would have 1.15 if a fifth value counted.
+    assert statistics.union(sets, most=4, share=1.0) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_union_shows_some_value_of_a_lone_row_no_more_often_than_is_paid(size):
+    rows = [[f"{row}/{i}" for i in range(size)] for row in range(20_000)]
+    shown = Statistics(Release(2.0, failure=0.1)).union(rows, most=size, share=0.5)
+    assert 0.04 < len({value.split("/")[0] for value in shown}) / len(rows) < 0.055
+
+
+def test_many_rows_pay_less_for_their_classes(people):
+    rows = pd.concat([people[["label"]]] * 2)
+    schema, release = estimate_schema(Schema(), rows, 8, 1e-5)
+    assert schema.columns["label"].categories == ("Ill", "Well")
+    assert composed_epsilon([release], 5e-6) == pytest.approx(1.2, rel=1e-4)

@@ -1,5 +1,6 @@
 """`reticent train`."""
 
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typer import Argument, Option
 
 from reticent.cli import options
 from reticent.cli.common import Debug, Force, Json, command, print_facts, progress
+from reticent.cli.questions import Keep
 from reticent.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ def train(
     plan: Annotated[
         Path | None, Option(metavar="FILE", help="A mechanism saved by `reticent plan --out`.")
     ] = None,
+    keep: Keep = None,
     state: Annotated[
         Path | None, Option(metavar="DIR", help="A secret folder from which a run resumes.")
     ] = None,
@@ -79,24 +82,28 @@ def train(
         from reticent.store.atomic import check_free
 
         start = time.perf_counter()
-        _check_paths(file, public, out, state)
+        _check_places(file, public, out, state)
         check_free(out, force)
         kind = kind_of(model, task, bool(texts or max_tokens))
         if kind == "next-word" and (label or classes):
             raise InputError("The next word is the label. Drop --label and --classes.")
+        if keep and kind != "text":
+            raise InputError("--keep needs a BERT or DistilBERT as --model. Give one, or drop it.")
         schema = load_schema(schema_file, label=label, classes=classes, task=task)
         inputs = read_inputs(file, schema, kind, texts or (), user)
         public_rows = read_table(public, inputs.schema) if public else None
         test_rows = inputs.read_test(test) if test else None
 
         from reticent.dp.job import Job
+        from reticent.dp.plan_file import read_plan
         from reticent.dp.recipe import Recipe
 
+        planned = read_plan(plan) if plan else None
         fit = epochs, batch_size, lr, optimizer, momentum, cooldown
-        recipe = Recipe(*fit, clip, mechanism, sampling, device or "cpu", plan, state)
+        recipe = Recipe(*fit, clip, mechanism, sampling, device or "cpu", planned, state)
         with progress("Training") as advance:
-            columns = user, inputs.texts, max_tokens
-            job = Job(epsilon, delta, model, recipe, public_rows, seed, *columns, advance)
+            reading = user, inputs.texts, max_tokens, keep
+            job = Job(epsilon, delta, model, recipe, public_rows, seed, *reading, advance)
             trained = _learn(inputs, job)
         trained.save(out, force)
         try:
@@ -139,7 +146,9 @@ def _learn(inputs: "Inputs", job: "Job") -> "Trained":
     return train_table(inputs.rows, inputs.schema, job)
 
 
-def _check_paths(file: Path, public: Path | None, out: Path, state: Path | None) -> None:
+def _check_places(file: Path, public: Path | None, out: Path, state: Path | None) -> None:
+    if os.environ.get("WORLD_SIZE", "1") != "1":  # Each would pay for an encoding of its own.
+        raise InputError("This command is one process. Under torchrun use reticent.dp.Trainer.")
     if out.is_file():
         raise InputError(f"{out} is a file. Give --out the name of a folder.")
     if public and public.resolve() == file.resolve():

@@ -5,12 +5,15 @@ The noise falls with units · ε, and the less there is, the farther it pays to 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import nn
 
+from reticent.dp.users import LocalTraining
 from reticent.nets.cnn import ConvNet
 from reticent.nets.rows import RowNet
+
+_LOCAL_WORDS = LocalTraining(lr=1.0, batch_size=16, max_rows=256)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Defaults:
     momentum: float = 0.9
     cooldown: float = 0.5
     clip: float = 1.0
+    # A user's mean gradient, on as many of their rows as surely fit in memory.
+    local: LocalTraining = field(default=LocalTraining(max_rows=128))
 
 
 def row_defaults(net: nn.Module, units: int, epsilon: float, classify: bool) -> Defaults:
@@ -42,7 +47,7 @@ def text_defaults(units: int, epsilon: float) -> Defaults:
 
 def word_defaults(units: int, epsilon: float, by_user: bool) -> Defaults:
     if by_user:
-        return Defaults(6, _batch_size(units, 16, 1000), 0.3, 0.01)
+        return Defaults(6, _batch_size(units, 16, 1000), 0.3, 0.01, local=_LOCAL_WORDS)
     return Defaults(6, _batch_size(units, 64, 1024), 0.3, 0.01, "adam")
 
 

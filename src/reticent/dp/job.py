@@ -38,6 +38,7 @@ class Job:
     user: str | None = None  # The column that says whose a row is.
     texts: tuple[str, ...] = ()
     max_tokens: int | None = None
+    keep: int | None = None  # The tokens that go on after a transformer's first block.
     on_progress: Callable[[int, int], None] | None = None
 
 

@@ -15,15 +15,16 @@ from torch.utils.data import TensorDataset
 
 from reticent.dp.accounting import Release
 from reticent.dp.batches import Collate
-from reticent.dp.clipping.clipper import Loss
 from reticent.dp.defaults import Defaults, row_defaults
+from reticent.dp.objective import Loss
+from reticent.dp.participation import Poisson
+from reticent.dp.plans import Plan
 from reticent.dp.trainer import Trainer
+from reticent.dp.users import LocalTraining
 from reticent.dp.workloads import Workload
 from reticent.errors import InputError
 
 NO_CLASS = -1  # A row with this target counts as zero.
-
-_CHECKPOINT_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class Recipe:
     mechanism: str = "auto"
     sampling: str = "auto"
     device: str = "cpu"
-    plan: Any = None
+    plan: Plan | None = None  # It sets the defaults for the epochs and the batch size.
     state: Path | None = None
+    checkpoint_seconds: float = 30.0
+    local: LocalTraining | None = None  # What one user does with their rows in a step.
 
     def __post_init__(self) -> None:
         if self.optimizer not in (None, "sgd", "adam"):
@@ -84,6 +87,8 @@ def build_trainer(
     model: nn.Module, examples: Examples, recipe: Recipe, defaults: Defaults, protection: Protection
 ) -> Trainer:
     """A trainer whose optimizer and cooldown are wired: only its steps remain to be taken."""
+    if recipe.plan is not None:
+        defaults = _as_planned(defaults, recipe.plan, protection.units(len(examples.dataset)))
     chosen = _overrule(defaults, recipe)
     parameters = [p for p in model.to(recipe.device).parameters() if p.requires_grad]
     optimizer: torch.optim.Optimizer
@@ -107,8 +112,10 @@ def build_trainer(
         collate=examples.collate,
         plan=recipe.plan,
         spent=protection.spent,
-        **({} if protection.users is None else {"users": protection.users}),
-        **({} if recipe.state is None else {"state": recipe.state}),
+        users=protection.users,
+        local_training=None if protection.users is None else chosen.local,
+        state=recipe.state,
+        checkpoint_seconds=recipe.checkpoint_seconds,
     )
     rates = optimizer.defaults["lr"] * Workload(len(trainer), cooldown=chosen.cooldown).rates()
 
@@ -147,6 +154,18 @@ def target_losses(outputs: Tensor, targets: Tensor) -> Tensor:
 def _row_losses(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
     features, targets = batch
     return target_losses(model(features), targets)
+
+
+def _as_planned(defaults: Defaults, plan: Plan, units: int) -> Defaults:
+    order, workload = plan.participation, plan.workload
+    stride = round(1 / order.rate) if isinstance(order, Poisson) else order.stride
+    return replace(
+        defaults,
+        epochs=math.ceil(workload.steps / stride),
+        batch_size=math.ceil(units / stride),
+        momentum=workload.momentum or defaults.momentum,
+        cooldown=workload.cooldown or defaults.cooldown,
+    )
 
 
 def _overrule(defaults: Defaults, recipe: Recipe) -> Defaults:

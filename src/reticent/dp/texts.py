@@ -27,6 +27,7 @@ from reticent.dp.recipe import (
 )
 from reticent.dp.trainer import Trainer
 from reticent.errors import InputError
+from reticent.nets.elimination import eliminate_words
 from reticent.nets.transformer import TextModel, Tokenized
 from reticent.store.card import PrivacyCard
 from reticent.store.folder import CARD, read_card, resolve
@@ -59,6 +60,8 @@ def train_text(rows: pd.DataFrame, schema: Schema, job: Job) -> TrainedText:
     target = Target(run.describe(schema.replace(ignore=()), [schema.label]))
     labels = Labels(target, run.estimated)
     model = TextModel.from_encoder(folder, target.classes, seed=job.seed)
+    if job.keep is not None:
+        eliminate_words(model.net, job.keep)
     run.public.append("the pretrained encoder, its tokenizer and all that it was trained on")
     earlier = [PrivacyCard.parse(card, CARD) for card in [read_card(folder)] if card]
 
