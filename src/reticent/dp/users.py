@@ -6,7 +6,7 @@ the loss may see ordinary batches.
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -79,6 +79,7 @@ class UserUpdates:
     users: Users
     clip: float
     micro_batching: MicroBatching
+    _copies: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         refuse_batch_statistics(self.objective.model)
@@ -88,7 +89,7 @@ class UserUpdates:
         objective = self.objective
         total, update = objective.zeros(), objective.zeros()
         start = [parameter.detach().clone() for parameter in objective.parameters]
-        with unchanged(objective.model), secluded(objective.device):
+        with unchanged(objective.model, self._copies), secluded(objective.device):
             for user in indices.tolist():
                 reseed(objective.device, secret + user.to_bytes(8))
                 try:

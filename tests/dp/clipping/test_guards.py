@@ -91,7 +91,7 @@ def centred(model, batch):
 
 def in_batch_negatives(model, batch):
     outputs = model(batch[0]).flatten(1)
-    return (outputs @ outputs.T).logsumexp(dim=1) + outputs.sum(dim=1)
+    return (outputs @ outputs.T / 100).logsumexp(dim=1)
 
 
 def mean_for_everyone(model, batch):

@@ -212,6 +212,33 @@ def test_any_convolution(rank, channels, kernel, stride, padding, dilation, grou
     assert agrees_with_brute_force(layer, torch.randn(3, 4, *[5, 6, 5][:rank]))
 
 
+@pytest.mark.parametrize("positions", [1, 2])
+def test_products_large_enough_for_onednn(positions):
+    model = nn.Sequential(nn.Linear(512, 1024), nn.ReLU(True), nn.Linear(1024, 512, bias=False))
+    assert agrees_with_brute_force(model, torch.randn(64 // positions, positions, 512))
+
+
+@pytest.mark.parametrize("kind", ["none", "bool", "float"])
+def test_attention_whose_dropout_drops_nothing(kind):
+    def forward(m, x):
+        seen = x[:, None, :, :3] > 0  # Some queries see no key.
+        mask = {"none": None, "bool": seen, "float": seen.log() + x[:, None, :, 3:]}[kind]
+        return attend(m.a(x)[:, None], m.b(x)[:, None], x[:, None], mask, 1e-12, scale=0.3)
+
+    assert agrees_with_brute_force(Net(forward, a=dense(), b=dense()), torch.randn(9, 3, 6))
+
+
+def test_attention_drops_its_weights_at_the_stated_rate():
+    def loss(model, batch):
+        x = batch[0][:, None]
+        return attend(x[:, :, :1], x, model.values[None, None], dropout_p=0.25).sum()
+
+    model = Net(None, values=nn.Parameter(torch.ones(2000, 1))).to(DEVICE)
+    weights = clipped_sum(model, TensorDataset(torch.zeros(1, 2000, 1)), 9.0, loss) * 2000 * 0.75
+    torch.testing.assert_close(weights, (weights > 0.5).float())
+    assert float(weights.mean()) == pytest.approx(0.75, abs=0.06)
+
+
 def test_one_backward_pass_and_no_per_example_copy_of_a_large_weight(monkeypatch):
     model = nn.Sequential(
         nn.Embedding(500, 32),

@@ -38,6 +38,7 @@ class Clipper:
         self._objective, self._loader, self._clip = objective, loader, clip
         self._micro_batching = micro_batching
         self._example_bytes: dict[Hashable, int] = {}
+        self._copies: dict[str, Tensor] = {}
         self._branches = self._mixing_checked = False
         self.vectorized = True
 
@@ -45,7 +46,7 @@ class Clipper:
         """The flat sum over these rows. `secret` decides dropout, and is used for nothing else."""
         objective = self._objective
         total = objective.zeros()
-        with unchanged(objective.model), secluded(objective.device):
+        with unchanged(objective.model, self._copies), secluded(objective.device):
             if not self._mixing_checked and len(indices) > 1:
                 self._refuse_mixing(indices[:_EXAMPLES_CHECKED_FOR_MIXING])
                 self._mixing_checked = True

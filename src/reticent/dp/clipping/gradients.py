@@ -7,6 +7,8 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
+from reticent.dp.clipping.products import add_product
+
 
 class PerExample(Protocol):
     @property
@@ -63,18 +65,16 @@ class OuterProducts:
     def squared_norms(self) -> Tensor:
         x, g = self.inputs, self.output_gradients
         limits = torch.finfo(x.dtype)
-        # One factor's squares may underflow while the other factor is huge.
-        x_norms, g_norms = (torch.linalg.vector_norm(v, dim=2) + limits.tiny**0.5 for v in (x, g))
-        uncancelled = (x_norms * g_norms).sum(dim=1).square()
-        if x.shape[1] == 1:
-            return uncancelled
+        products = _gram(x, limits.tiny) * _gram(g, limits.tiny)
         # Large terms that cancel leave a rounding error, which must not pass for a small norm.
-        products = (x @ x.mT) * (g @ g.mT)
+        uncancelled = products.diagonal(dim1=1, dim2=2).sqrt().sum(dim=1).square()
         return products.sum(dim=(1, 2)).clamp(min=0) + 16 * limits.eps * uncancelled
 
     def add_to(self, total: Tensor, weights: Tensor) -> None:
-        scaled = (self.output_gradients * weights[:, None, None]).flatten(0, 1)
-        total.view(scaled.shape[1], -1).addmm_(scaled.T, self.inputs.flatten(0, 1).to(total.dtype))
+        x, g, weights = self.inputs, self.output_gradients, weights[:, None, None]
+        x, g = (x * weights, g) if x.shape[2] < g.shape[2] else (x, g * weights)
+        x, g = (factor.flatten(0, 1).to(total.dtype) for factor in (x, g))
+        add_product(total.view(g.shape[1], -1), g.T, x)
 
     def select(self, kept: Tensor) -> "OuterProducts":
         return OuterProducts(self.inputs[kept], self.output_gradients[kept])
@@ -123,6 +123,16 @@ class TableRows:
         return sums.view(examples, count, width)
 
 
+def _gram(rows: Tensor, tiny: float) -> Tensor:
+    if rows.shape[1] == 1:
+        gram = torch.linalg.vector_norm(rows, dim=2, keepdim=True).square()
+    else:
+        gram = rows @ rows.mT
+    # One factor's squares may underflow while the other factor is huge.
+    gram.diagonal(dim1=1, dim2=2).add_(tiny)
+    return gram
+
+
 def widen(values: Tensor) -> Tensor:
     """Norms and sums in half precision would round by a large part of the clip norm."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
@@ -139,8 +149,8 @@ def merge(uses: Sequence[PerExample]) -> PerExample:
         inputs = _join([use.inputs for use in products])
         joined = OuterProducts(inputs, _join([use.output_gradients for use in products]))
         size = inputs.shape[2] * joined.output_gradients.shape[2] * inputs.element_size()
-        # A gradient not much larger than its factors is cheaper to form than their Gram matrices.
-        small = len(inputs) * size <= 2 * joined.nbytes
+        # A gradient no larger than its factors is cheaper to form than their Gram matrices.
+        small = len(inputs) * size <= joined.nbytes
         return Explicit(joined.materialize()) if small else joined
     first, *rest = (use.materialize() for use in uses)
     return Explicit(sum(rest, first))

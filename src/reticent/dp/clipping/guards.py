@@ -22,15 +22,20 @@ def refuse_batch_statistics(model: nn.Module) -> None:
 
 
 @contextmanager
-def unchanged(model: nn.Module) -> Iterator[None]:
+def unchanged(model: nn.Module, copies: dict[str, Tensor]) -> Iterator[None]:
     """Undoes, and then refuses, any change to a parameter or buffer.
 
-    It compares values: a write through `.data` or NumPy leaves no other trace.
+    It compares values: a write through `.data` or NumPy leaves no other trace. The caller keeps
+    `copies` from step to step only so that their memory need not be mapped again.
     """
     tables = [
         (table, dict(table)) for m in model.modules() for table in (m._parameters, m._buffers)
     ]
-    before = {name: (tensor, tensor.detach().clone()) for name, tensor in _state(model).items()}
+    before = {}
+    for name, tensor in _state(model).items():
+        if name not in copies or _kind(copies[name]) != _kind(tensor):
+            copies[name] = torch.empty_like(tensor)
+        before[name] = tensor, copies[name].copy_(tensor.detach())
     try:
         yield
     finally:
@@ -46,6 +51,7 @@ def unchanged(model: nn.Module) -> Iterator[None]:
                 table.update(entries)  # type: ignore[arg-type]
             for tensor, value in before.values():
                 tensor.data = value
+            copies.clear()
             raise InputError(
                 f"The model changes {changed[0]!r} in its forward pass, which would keep private "
                 "data without noise. Remove that update (running statistics, max_norm, a cache)."
@@ -100,8 +106,12 @@ def _state(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
+def _kind(tensor: Tensor) -> object:
+    return tensor.shape, tensor.dtype, tensor.device
+
+
 def _same(tensor: Tensor, value: Tensor) -> bool:
-    if tensor.shape != value.shape or tensor.dtype != value.dtype:
+    if _kind(tensor) != _kind(value):
         return False
     if tensor.is_cpu and tensor.dtype == torch.float32:  # NumPy is five times faster at this.
         return np.array_equal(tensor.numpy().view(np.int32), value.numpy().view(np.int32))

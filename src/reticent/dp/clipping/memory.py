@@ -15,7 +15,7 @@ from reticent.errors import InputError
 
 _COPIES = 3  # An activation, its gradient, and what kernels and the allocator hold meanwhile.
 # On a CPU, small passes are the faster ones: their tensors stay in the cache and the allocator.
-_CPU_BYTES = 128 << 20
+_CPU_BYTES = 256 << 20
 _CPU_MODEL_COPIES = 4
 _ACCELERATOR_SHARE = 0.25
 

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reticent.dp.clipping.dropout import attention, dropout
 from reticent.dp.clipping.gradients import Explicit, OuterProducts, PerExample, TableRows
+from reticent.dp.clipping.products import linear
 from reticent.dp.clipping.recurrent import lstm
 from reticent.dp.clipping.tape import Tape, keep
 
@@ -33,7 +35,7 @@ def _linear(tape: Tape, input: Tensor, weight: Tensor, bias: Tensor | None = Non
 
     def kernel(inputs: Tensor) -> Tensor:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        outputs = functional.linear(rows, tape.stand_in(weight), tape.stand_in(bias))
+        outputs = linear(rows, tape.stand_in(weight), tape.stand_in(bias))
         tape.watch_linear(weight, bias, rows, outputs)
         return outputs.view(*inputs.shape[:-1], -1)
 
@@ -133,34 +135,11 @@ def _embedding(
     return tape.across(kernel, input)
 
 
-def _attention(
-    tape: Tape,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    *options: Any,
-    **named: Any,
-) -> Any:
-    """It has no weights, but vmap would run its fused kernels one example at a time."""
-    if any(part.dim() != 4 or len(part) != len(query) for part in (query, key, value)):
-        return None
-    if attn_mask is not None:
-        attn_mask = tape.own(attn_mask)
-        attn_mask = attn_mask[(None,) * (4 - attn_mask.dim())].expand(len(query), -1, -1, -1)
-
-    def kernel(*parts: Tensor | None) -> Tensor:
-        joined: list[Any] = [None if part is None else part.flatten(0, 1) for part in parts]
-        outputs = functional.scaled_dot_product_attention(*joined, *options, **named)
-        return outputs.unflatten(0, (tape.size, -1))
-
-    return tape.across(kernel, query, key, value, attn_mask)
-
-
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.linear: _linear,
     functional.embedding: _embedding,
-    functional.scaled_dot_product_attention: _attention,
+    functional.scaled_dot_product_attention: attention,
+    functional.dropout: dropout,
     torch.lstm: lstm,
     **{convolve: partial(_convolution, rank) for rank, (convolve, _) in _CONVOLUTIONS.items()},
 }

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from reticent.dp.clipping.gradients import Explicit, OuterProducts, PerExample, merge, widen
@@ -22,8 +24,10 @@ class _Use:
 class Tape:
     """Records every use of the trained parameters in one pass over a stack."""
 
-    def __init__(self, parameters: Sequence[Tensor], size: int) -> None:
-        self._parameters, self.size = parameters, size
+    def __init__(
+        self, parameters: Sequence[Tensor], size: int, next_key: Callable[[], bytes]
+    ) -> None:
+        self._parameters, self.size, self.next_key = parameters, size, next_key
         self._positions = {id(parameter): index for index, parameter in enumerate(parameters)}
         self.copies = [p.detach().expand(size, *p.shape).requires_grad_() for p in parameters]
         self.own_copies: list[Tensor] = []  # The copies as one example sees them, under vmap.
@@ -47,8 +51,28 @@ class Tape:
         )
 
     def across(self, kernel: Callable[..., Any], *inputs: Tensor | None) -> Any:
-        """Steps out of vmap. The kernel takes and gives tensors with all examples in front."""
-        return _AcrossExamples.apply(kernel, self.own_copies[0], *self.own(inputs))
+        """Steps out of vmap. The kernel takes and gives tensors with all examples in front.
+
+        The `vmap` rule of an autograd.Function does the same at several times the cost.
+        """
+        transform = retrieve_current_functorch_interpreter()
+        level = transform.level()
+        if level != _functorch.maybe_get_level(self.own_copies[0]):
+            raise RuntimeError("a fast rule ran under the model's own vmap or grad")
+
+        def in_front(seen: Tensor) -> Tensor:
+            values, axis = _functorch._unwrap_batched(seen, level)
+            if axis is None:
+                return values.expand(self.size, *values.shape)
+            return values.movedim(axis, 0) if axis else values
+
+        with transform.lower():
+            result = kernel(
+                *(None if seen is None else in_front(seen) for seen in self.own(inputs))
+            )
+        if isinstance(result, tuple):
+            return tuple(_functorch._add_batch_dim(each, 0, level) for each in result)
+        return _functorch._add_batch_dim(result, 0, level)
 
     def stand_in(self, weight: Any) -> Any:
         """Puts a kernel's result in the graph. Its own gradient is never computed."""
@@ -106,30 +130,3 @@ def keep(inputs: Tensor) -> Callable[[], Tensor]:
         return widen(inputs.detach())
 
     return kept
-
-
-class _AcrossExamples(torch.autograd.Function):
-    @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        raise RuntimeError("a fast rule ran under another transform than the trainer's vmap")
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """Nothing to save: autograd records the operations inside `vmap` below."""
-
-    @staticmethod
-    def vmap(
-        info: Any, axes: Any, kernel: Callable[..., Any], marker: Tensor, *inputs: Tensor | None
-    ) -> tuple[Any, int]:
-        # Only the trainer's vmap maps `marker`, and it does so even if examples share all inputs.
-        if axes[1] is None:
-            raise RuntimeError("a fast rule ran under the model's own vmap")
-
-        def in_front(values: Tensor | None, axis: int | None) -> Tensor | None:
-            if values is None or axis == 0:
-                return values
-            if axis is None:
-                return values.expand(info.batch_size, *values.shape)
-            return values.movedim(axis, 0)
-
-        return kernel(*map(in_front, inputs, axes[2:])), 0

@@ -5,6 +5,7 @@ use of a parameter is intercepted, wherever it happens: an operation with a fast
 input and output, and any other gets a view of the parameter that is that example's own.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,11 @@ class Route:
     followers: Tensor
     secret: bytes
     turns: bytes = b""
+    keys_given: int = 0
+
+    def next_key(self) -> bytes:
+        self.keys_given += 1
+        return hashlib.sha256(b"key %d " % self.keys_given + self.secret + self.turns).digest()[:16]
 
     def start(self) -> None:
         reseed(self.followers.device, self.secret + self.turns)
@@ -49,7 +55,7 @@ def vectorized_gradients(
     loss: Callable[[Any], Tensor], parameters: Sequence[Tensor], stack: Stack, route: Route
 ) -> tuple[Tensor, dict[int, PerExample]]:
     """The losses and gradients, right for the route's followers. Raises where vmap cannot go."""
-    tape = Tape(parameters, stack.size)
+    tape = Tape(parameters, stack.size, route.next_key)
 
     def one_loss(leaves: list[Any], own_copies: list[Tensor]) -> Tensor:
         tape.own_copies = own_copies
