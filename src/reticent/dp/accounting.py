@@ -73,6 +73,12 @@ def _loss_grid(releases: Sequence[Release]) -> float:
     return max(spread / 30, reach / 10_000)
 
 
+def estimate_multiplier(shape: Release, epsilon: float, delta: float) -> float:
+    """By the central limit theorem. It is often too low, so it only ever starts a search."""
+    single = dp_accounting.get_sigma_gaussian(epsilon, delta)
+    return math.log1p(1 / (shape.count * (shape.sampling_rate * single) ** 2)) ** -0.5
+
+
 @lru_cache(maxsize=256)
 def calibrate(
     shape: Release, epsilon: float, delta: float, spent: tuple[Release, ...] = ()
@@ -91,10 +97,8 @@ def calibrate(
         release = replace(shape, noise_multiplier=math.exp(log_multiplier))
         return min(composed_epsilon([*spent, release], delta) / epsilon, 1e6) - 1
 
-    # Start from the central limit estimate, since the accountant is slow for tiny multipliers.
-    single = dp_accounting.get_sigma_gaussian(epsilon, delta)
-    variance = math.log1p(1 / (shape.count * (shape.sampling_rate * single) ** 2))
-    low = high = -math.log(variance) / 2
+    # Start from an estimate, since the accountant is slow for tiny multipliers.
+    low = high = math.log(estimate_multiplier(shape, epsilon, delta))
     while excess(high) > 0:
         low, high = high, high + 0.25
     while excess(low) <= 0:

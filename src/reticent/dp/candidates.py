@@ -1,15 +1,16 @@
 """The plans worth comparing for a request. Those of `auto` take seconds at most to find."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
 
+import numpy as np
+
+from reticent.dp.accounting import calibrate, estimate_multiplier
+from reticent.dp.cache import cached
 from reticent.dp.mechanisms import MECHANISMS, banded
 from reticent.dp.mechanisms.base import Brief
+from reticent.dp.mechanisms.toeplitz import best_toeplitz
 from reticent.dp.plans import Plan, assess
-from reticent.dp.request import Request
-from reticent.dp.workloads import Workload
+from reticent.dp.request import MOST_DEFAULT_BANDS, Budget, Request
 
 _ALWAYS_DENSE_STEPS, _MOST_DENSE_STEPS = 400, 2048
 _MOST_REGENERATIONS = 32  # Blocks of dense noise in a run: each makes all earlier Z again.
@@ -47,8 +48,9 @@ def every_candidate(request: Request) -> tuple[list[Plan], list[str]]:
         leader = min(toeplitz, key=lambda one: one.error)
         if leader.bands and banded.is_quick(request.workload.steps, leader.bands):
             plans.append(_candidate(request, "banded", leader.sampling, leader.bands))
-    if request.options.buffers < request.stride:
-        left_out.append(f"Memory for noise holds {request.options.buffers} copies of the model.")
+    if request.options.buffers < min(request.stride, MOST_DEFAULT_BANDS):
+        copies = request.options.buffers
+        left_out.append(f"Bands were limited by memory, which holds {copies} copies of the model.")
     if "fixed" in request.samplings():
         if objection := _against_dense(request, plans):
             left_out.append(f"Dense was left out: {objection}.")
@@ -71,33 +73,33 @@ def _against_dense(request: Request, plans: list[Plan]) -> str | None:
 
 def _best_bands(request: Request, sampling: str, most: int) -> int:
     """More bands always lower the rmse, but under Poisson sampling they cost amplification."""
-    if sampling != "poisson":
+    budget, workload = request.budget, request.workload
+    if sampling != "poisson" or not budget or budget.epsilon == math.inf:
         return most
-    ladder = sorted(
-        {min(most, round(2 ** (half / 2))) for half in range(2 * most.bit_length() + 1)}
-    )
-    # At constant rates the error is quick to compute, and the best count barely moves.
-    steady = replace(request, workload=Workload(request.workload.steps, request.workload.momentum))
+    problem = "bands", workload.steps, workload.momentum, request.rate, budget, most
+    found = cached(problem, lambda: {"bands": np.array([_search_bands(request, budget, most)])})
+    return int(found["bands"][0])
 
-    @cache
+
+def _search_bands(request: Request, budget: Budget, most: int) -> int:
+    """Walks downhill from where an estimate is least, since the accountant is slow."""
+    halves = range(2 * most.bit_length() + 1)
+    ladder = sorted({min(most, round(2 ** (half / 2))) for half in halves})
+    shapes = [request.participation("poisson", bands).release(1.0) for bands in ladder]
+    steps, momentum = request.workload.steps, request.workload.momentum
+    rmses = [best_toeplitz(steps, momentum, bands).rmse for bands in ladder]
+
     def error(rung: int) -> float:
-        if rung >= len(ladder):
-            return math.inf
-        return _candidate(steady, "toeplitz", sampling, ladder[rung]).error
+        release = calibrate(shapes[rung], budget.epsilon, budget.delta, budget.spent)
+        return release.noise_multiplier * rmses[rung]
 
-    return ladder[_valley(error, len(ladder))]
-
-
-def _valley(height: Callable[[int], float], count: int) -> int:
-    """Where a sequence that falls and then rises is least, by Fibonacci search."""
-    short, long, below = 1, 1, -1
-    while short + long <= count:
-        short, long = long, short + long
-    while long > 1:
-        if height(below + long) < height(below + short):
-            below += short
-        short, long = long - short, short
-    return below + 1
+    estimates = [estimate_multiplier(shape, budget.epsilon, budget.delta) for shape in shapes]
+    rung = first = int(np.argmin(np.multiply(estimates, rmses)))
+    while rung + 1 < len(ladder) and error(rung + 1) < error(rung):
+        rung += 1
+    while 0 < rung <= first and error(rung - 1) < error(rung):
+        rung -= 1
+    return ladder[rung]
 
 
 def _candidate(request: Request, name: str, sampling: str, bands: int = 1) -> Plan:

@@ -90,7 +90,8 @@ def in_model_space(gradient_noise: Iterable[Floats], workload: Workload) -> Iter
 
 
 def _scratch(white: WhiteNoise, rows: int) -> Floats:
-    return np.empty((rows, min(white.width, PART_SIZE)), white.dtype)
+    # Rows a power of two apart would all fall into the same sets of the cache.
+    return np.empty((rows, min(white.width, PART_SIZE) + 16), white.dtype)
 
 
 def _one_thread() -> AbstractContextManager[object]:

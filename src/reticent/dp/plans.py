@@ -19,6 +19,8 @@ from reticent.errors import InputError
 
 # Past this multiple of DP-SGD's noise, C is so ill-conditioned that rounding could swamp a part.
 _MOST_NOISE = 1e3
+_MOST_SCALE = 1e9
+_MOST_MATRIX_STEPS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +66,20 @@ class Plan:
         """What `auto` minimises: noise_multiplier × rmse, or rmse alone without a budget."""
         return self.rmse * (1.0 if self.noise_multiplier is None else self.noise_multiplier)
 
-    def encoder(self) -> Array:
-        """C, one column a step."""
-        return self.factorization.encoder(self.workload.steps)
+    def encoder(self, steps: int | None = None) -> Array:
+        """C, one column a step, for the run or for its first `steps`."""
+        return self.factorization.encoder(self._shown(steps))
 
-    def decoder(self) -> Array:
-        """B, one row a step."""
-        return self.workload.matrix() @ self.factorization.left_inverse(self.workload.steps)
+    def decoder(self, steps: int | None = None) -> Array:
+        """B, one row a step, for the run or for its first `steps`."""
+        shown = self._shown(steps)
+        return self.workload.first(shown).matrix() @ self.factorization.left_inverse(shown)
+
+    def _shown(self, steps: int | None) -> int:
+        shown = self.workload.steps if steps is None else steps
+        if not 1 <= shown <= (most := min(self.workload.steps, _MOST_MATRIX_STEPS)):
+            raise InputError(f"Ask for the matrix of the first 1 to {most:,} steps, not {shown:,}.")
+        return shown
 
     def noise(
         self, white: WhiteNoise, start: int = 0, space: Literal["gradient", "model"] = "gradient"
@@ -104,6 +113,8 @@ def assess(
         )
     with np.errstate(all="ignore"):
         sensitivity = mechanism.sensitivity(participation)
+        if not 1 / _MOST_SCALE < sensitivity < _MOST_SCALE:
+            raise InputError("The plan's matrix has a scale that single precision cannot hold.")
         variances = np.square(sensitivity) * mechanism.step_errors(workload)
         baseline = workload.squared_row_norms().mean() * workload.steps
         if not 0 < np.abs(variances).mean() <= _MOST_NOISE**2 * baseline:

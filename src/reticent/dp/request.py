@@ -35,7 +35,7 @@ class Options:
     stamps: int | None = None
     decoder: str | None = None
     parameters: int | None = None  # The model's, at 4 bytes each.
-    memory: float = 2e9  # The bytes that noise may hold.
+    memory: float = 1.5e9  # The bytes that noise may hold.
     on_progress: Callable[[int, int], None] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:

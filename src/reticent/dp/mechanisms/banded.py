@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 
 from reticent.dp.cache import cached
 from reticent.dp.mechanisms.base import Brief, Mechanism, Settings
-from reticent.dp.mechanisms.toeplitz import best_coefficients, block_length, check_bands, solved
+from reticent.dp.mechanisms.toeplitz import best_toeplitz, block_length, check_bands, solved
 from reticent.dp.noise import autoregressive
 from reticent.dp.participation import Participation
 from reticent.dp.randomness import Floats, WhiteNoise
@@ -169,7 +169,7 @@ def total_error(diagonals: Array, workload: Workload) -> tuple[float, Array]:
 
 
 def _normalized_toeplitz(workload: Workload, bands: int) -> Array:
-    coefficients = best_coefficients(workload.steps, workload.momentum, bands)
+    coefficients = best_toeplitz(workload.steps, workload.momentum, bands).coefficients
     inside = np.arange(workload.steps) < workload.steps - np.arange(bands)[:, None]
     diagonals = coefficients[:, None] * inside
     diagonals /= np.linalg.norm(diagonals, axis=0)

@@ -45,7 +45,7 @@ class Toeplitz(Mechanism):
     def design(cls, brief: Brief) -> Self:
         steps = brief.workload.steps
         check_bands(cls, steps, brief.bands, brief.participation)
-        return cls(steps, best_coefficients(steps, brief.workload.momentum, brief.bands).copy())
+        return cls(steps, best_toeplitz(steps, brief.workload.momentum, brief.bands).coefficients)
 
     @classmethod
     def from_arrays(cls, steps: int, arrays: Mapping[str, Array], settings: Settings) -> Self:
@@ -101,8 +101,14 @@ def solved(rows: Array) -> Array:
     return solve_triangular(rows[:, lags:], known, lower=True, check_finite=False)
 
 
+@dataclass(frozen=True)
+class BestToeplitz:
+    coefficients: Array  # Of norm 1.
+    rmse: float  # For one participation, as the optimizer reckons it.
+
+
 @lru_cache(maxsize=64)
-def best_coefficients(steps: int, momentum: float, bands: int) -> Array:
+def best_toeplitz(steps: int, momentum: float, bands: int) -> BestToeplitz:
     """Minimises ‖c‖² · ‖A C⁻¹‖², from the square root of A."""
     horizon = min(steps, _HORIZON * (bands + round(1 / (1 - momentum))))
     weights = steps - np.arange(horizon, dtype=float)
@@ -126,5 +132,5 @@ def best_coefficients(steps: int, momentum: float, bands: int) -> Array:
     start *= 30 / np.linalg.norm(start)
     with np.errstate(all="ignore"):
         limits = {"maxiter": 200, "ftol": 1e-8, "gtol": 1e-9}
-        best = minimize(log_error, start, jac=True, method="L-BFGS-B", options=limits).x
-    return best / np.linalg.norm(best)
+        best = minimize(log_error, start, jac=True, method="L-BFGS-B", options=limits)
+    return BestToeplitz(best.x / np.linalg.norm(best.x), np.sqrt(np.exp(best.fun) / steps))
