@@ -30,7 +30,7 @@ class Ledger:
 
     @property
     def bound(self) -> bool:
-        return self.fact("released") is not None
+        return bool(self.fact("bound"))
 
     def accept(self, name: str, packet: bytes) -> None:
         """Takes this site's name and the coordinator's agreement."""
@@ -63,7 +63,7 @@ class Ledger:
                 shutil.rmtree(self.checkpoints)
             self.note("seed", secrets.randbits(31))
             self.note("fingerprint", fingerprint)
-        if self.fact("released") == "checkpointed" and not self._has_checkpoint():
+        if self.fact("checkpointed") and not self._has_checkpoint():
             raise InputError(
                 f"The checkpoint in {self.checkpoints} is gone, and training again would spend "
                 "any epsilon twice. Put the files back."
@@ -73,7 +73,9 @@ class Ledger:
     def bind(self) -> None:
         """Call it before anything derived from the rows leaves the process."""
         if not self.bound:
-            self.note("released", "checkpointed" if self._has_checkpoint() else "refitted")
+            self.note("bound", True)
+        if not self.fact("checkpointed") and self._has_checkpoint():
+            self.note("checkpointed", True)
 
     def add_ballot(self, round: int, packet: bytes) -> None:
         self.bind()

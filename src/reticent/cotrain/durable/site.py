@@ -70,6 +70,8 @@ class DurableSite:
         if bulletin.round > self.last_round:
             self.ledger.add_bulletin(bulletin.round, packet)
             self._adopt(bulletin, labels)
+        if self.finished:  # From here on the site needs no coordinator, and takes no other.
+            self.ledger.bind()
 
     def ballot(self) -> bytes:
         """The vote for the open round."""

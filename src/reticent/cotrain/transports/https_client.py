@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import ssl
 import time
 from collections.abc import Callable
@@ -17,8 +18,8 @@ from reticent.net.identity import fingerprint
 from reticent.net.invitation import Invitation
 from reticent.net.tls import pinning_context
 
-# A first call that nobody answers is more often a wrong address than a restart.
-FIRST_CALL_SECONDS = 20.0
+# For the first call, which fails more often from a wrong address than a restart, and for the last.
+_BRIEF_SECONDS = 20.0
 _LONGEST_PAUSE = 5.0
 log = logging.getLogger(__name__)
 
@@ -43,8 +44,7 @@ class Line:
 
     def introduction(self) -> tuple[str, bytes]:
         """This site's name, and the agreement with the pool."""
-        patience = min(self._patience, FIRST_CALL_SECONDS)
-        _, name = self._call("GET", routes.SITE, patience=patience)
+        _, name = self._call("GET", routes.SITE, patience=_BRIEF_SECONDS)
         _, agreement = self._call("GET", routes.AGREEMENT, limit=MAX_AGREEMENT_BYTES)
         return name.decode(errors="replace"), agreement
 
@@ -63,7 +63,7 @@ class Line:
     def leave(self) -> None:
         """Spares the coordinator the wait for this site, which needs nothing more from it."""
         with suppress(PeerError):
-            self._call("DELETE", routes.SITE, patience=0)
+            self._call("DELETE", routes.SITE, patience=_BRIEF_SECONDS)
 
     def close(self) -> None:
         self._client.close()
@@ -75,9 +75,9 @@ class Line:
         body: bytes | None = None,
         *,
         limit: int = 4096,
-        patience: float | None = None,
+        patience: float = math.inf,
     ) -> tuple[int, bytes]:
-        patience = self._patience if patience is None else patience
+        patience = min(patience, self._patience)
         away_since, pause = None, 0.1
         while True:
             try:
@@ -122,12 +122,12 @@ def take_part(line: Line, site: DurableSite, on_round: Callable[[int, int], None
     while not site.finished:
         site.read(line.bulletin(limit, after=voted))
         on_round(site.last_round, site.agreement.terms.rounds)
-        if site.finished:
-            line.leave()
-            return
         voted = site.last_round + 1
-        if not line.vote(site.ballot()):
+        if not site.finished and not line.vote(site.ballot()):
             log.warning("Round %d closed before this site voted. It goes on to the next.", voted)
+    if not site.ledger.fact("departed"):
+        line.leave()
+        site.ledger.note("departed", True)
 
 
 def _pinned_context(pinned: str) -> ssl.SSLContext:

@@ -1,0 +1,31 @@
+"""Reticent with a learner that costs nothing, and a note of the time at which each round closes."""
+
+import time
+from importlib import import_module
+from pathlib import Path
+
+from sklearn.dummy import DummyClassifier
+
+from reticent.cotrain import estimators
+from reticent.cotrain.coordinator import Coordinator
+from reticent.cotrain.messages import Consensus
+
+CLOSED = Path("closed")
+
+
+def guess_and_time() -> None:
+    estimators.BY_NAME["tree"] = lambda random_state: DummyClassifier(strategy="uniform")
+    close_round = Coordinator.close_round
+
+    def timed(coordinator: Coordinator) -> Consensus:
+        with CLOSED.open("a") as file:
+            print(time.time(), file=file)
+        return close_round(coordinator)
+
+    Coordinator.close_round = timed
+
+
+if __name__ == "guessing":  # As a Flower app.
+    guess_and_time()
+    flower = import_module("reticent.cli.flower")
+    server_app, client_app = flower.server_app, flower.client_app

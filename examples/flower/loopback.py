@@ -1,0 +1,77 @@
+"""A SuperLink and its SuperNodes on this machine, without TLS, to try a Flower app on."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+Settings = Mapping[str, str]
+
+
+@contextmanager
+def running(app: Path, run: Settings, nodes: Sequence[Settings], folder: Path) -> Iterator[None]:
+    """Submits the app. All processes work in `folder`, keep their logs there, and end on exit."""
+    link = f"127.0.0.1:{_free_port()}"
+    home = folder / "flower"
+    home.mkdir()
+    connection = f'[superlink]\ndefault = "here"\n[superlink.here]\naddress = "{link}"\n'
+    (home / "config.toml").write_text(f"{connection}insecure = true\n")
+    environment = os.environ | {
+        "FLWR_HOME": str(home),
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "NO_PROXY": "127.0.0.1",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+
+    def start(name: str, *command: str) -> subprocess.Popen[bytes]:
+        with (folder / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
+            )
+        stack.callback(_stop, process)
+        return process
+
+    with ExitStack() as stack:
+        options = "--insecure", "--disable-runtime-dependency-installation"
+        superlink = start("superlink", "flower-superlink", *options, "--port", link.split(":")[1])
+        while not _is_listening(link):
+            if superlink.poll() is not None:
+                raise RuntimeError(f"The SuperLink did not start. See {folder}/superlink.log.")
+            time.sleep(0.2)
+        for number, node in enumerate(nodes, 1):
+            options = "--insecure", "--superlink", link, "--port", str(_free_port())
+            start(f"node-{number}", "flower-supernode", *options, "--node-config", _pairs(node))
+        start(
+            "run", "flwr", "run", str(app), "--format", "json", "--run-config", _pairs(run)
+        ).wait()
+        if '"success": true' not in (outcome := (folder / "run.log").read_text()):
+            raise RuntimeError(f"Flower did not take the run: {outcome}")
+        yield
+
+
+def _pairs(settings: Settings) -> str:
+    return " ".join(f"{key}={json.dumps(value)}" for key, value in settings.items())
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _is_listening(address: str) -> bool:
+    host, port = address.split(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

@@ -1,0 +1,240 @@
+"""What the coordinator and a site refuse, over real TLS connections."""
+
+import socket
+import sqlite3
+import threading
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from federation_parties import write_tables
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reticent.cotrain.durable.agreement import Agreement
+from reticent.cotrain.durable.coordinator import Attendance, DurableCoordinator
+from reticent.cotrain.durable.holding import SiteJob
+from reticent.cotrain.durable.ledger import Ledger
+from reticent.cotrain.durable.packets import Ballot, Bulletin, Declaration
+from reticent.cotrain.durable.site import DurableSite
+from reticent.cotrain.messages import Terms
+from reticent.cotrain.tables import pool_encoding, rows_of
+from reticent.cotrain.training import Training
+from reticent.cotrain.transports.https_client import Line
+from reticent.cotrain.transports.https_server import listening
+from reticent.data.reader import read_table
+from reticent.data.schema import Schema, load_schema
+from reticent.errors import InputError, PeerError
+from reticent.net.address import Address
+from reticent.net.endpoint import Listen, open_endpoint
+from reticent.net.identity import Identity
+from reticent.net.invitation import Invitation
+from reticent.store.card import PrivacyCard
+
+ZEROS, ONES = np.zeros(300, np.int8), np.ones(300, np.int8)
+LIMIT = 10**6
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    write_tables(folder)
+    pool = read_table(folder / "pool.csv")
+    encoding = pool_encoding(load_schema(None, label="state", classes="ill,well"), pool)
+    return folder, Terms(rows_of(pool, encoding), np.array(encoding.classes), 3, encoding)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def hub(tables, tmp_path, stack):
+    coordinator = DurableCoordinator(tmp_path / "hub", tables[1], Attendance(3, 2, 1e-9))
+    stack.callback(coordinator.close)
+    endpoint = open_endpoint(tmp_path / "hub", Listen())
+    stack.enter_context(listening(coordinator, endpoint))
+
+    def line(number=1, **changes):
+        invitation = Invitation.read(endpoint.access.file(f"site-{number}"))
+        return stack.enter_context(closing(Line(replace(invitation, **changes), patience=0)))
+
+    def ballot(labels=ZEROS, number=1, **changes):
+        card = PrivacyCard(stage=f"site-{number}", epsilon=None)
+        declaration = Declaration(card=card, releases=())
+        header = Ballot(agreement=coordinator.agreement.digest, round=1, declaration=declaration)
+        return header.replace(**changes).pack(labels)
+
+    def advance():
+        coordinator.advance(lambda voted: len(voted) == 3, timeout=0)
+        return len(coordinator.history)
+
+    return SimpleNamespace(
+        coordinator=coordinator, access=endpoint.access, line=line, ballot=ballot, advance=advance
+    )
+
+
+@pytest.fixture
+def site(tables, tmp_path, stack):
+    ledger = stack.enter_context(closing(Ledger(tmp_path / "site")))
+    ledger.accept("site-1", Agreement.offer("0" * 32, tables[1]).packet)
+    return DurableSite(SiteJob(tables[0] / "1.csv", "tree", Training(), Schema()), ledger)
+
+
+def test_a_wrong_token_gets_nothing(hub):
+    line = hub.line(token="0" * 64)
+    for call in (line.introduction, lambda: line.bulletin(LIMIT), lambda: line.vote(hub.ballot())):
+        with pytest.raises(PeerError, match="token is wrong or revoked"):
+            call()
+    assert not hub.coordinator.claims
+
+
+def test_the_holder_of_a_foreign_certificate_is_sent_nothing(hub, tmp_path):
+    context, heard = Identity.of_state(tmp_path).context, []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def impersonate():
+            with suppress(OSError), context.wrap_socket(listener.accept()[0], True) as connection:
+                heard.append(connection.recv(4096))
+
+        impostor = threading.Thread(target=impersonate)
+        impostor.start()
+        with pytest.raises(PeerError, match=r"certificate .* is not the one in the invitation"):
+            hub.line(address=Address(*listener.getsockname())).introduction()
+        impostor.join()
+    assert heard == [b""]
+
+
+def test_a_bad_vote_is_refused_with_its_reason_and_costs_the_site_nothing(hub):
+    line = hub.line()
+    for packet, reason in [
+        (hub.ballot(agreement="0" * 64), "a different pool"),
+        (hub.ballot(ZEROS[1:]), "one label for each of the 300 pool rows"),
+        (hub.ballot(np.zeros(10**6, np.int8)), "larger than one label for each"),
+        (hub.ballot(2 * ONES), "class numbers from 0 to 1"),
+        (hub.ballot(-2 * ONES), "class numbers from 0 to 1"),
+        (hub.ballot(ONES.astype(np.float32)), "class numbers from 0 to 1"),
+        (hub.ballot(round=2), "round 1 is open"),
+        (hub.ballot(number=2), "another site's name"),
+        (hub.ballot()[:-1], "damaged"),
+        (hub.ballot().replace(b'version": 1', b'version": 2'), "format version 2"),
+    ]:
+        with pytest.raises(PeerError, match=reason):
+            line.vote(packet)
+    assert not hub.coordinator.claims
+    assert hub.access.guests()[0].used == 0
+    assert line.vote(hub.ballot())
+
+
+def test_a_second_vote_is_refused_and_the_first_can_be_sent_again(hub):
+    line = hub.line()
+    assert line.vote(hub.ballot(ONES))
+    with pytest.raises(PeerError, match="already voted in round 1"):
+        line.vote(hub.ballot(ZEROS))
+    assert line.vote(hub.ballot(ONES))
+    assert hub.advance() == 0
+    assert hub.access.guests()[0].used == 1
+    hub.line(2).vote(hub.ballot(ONES, 2))
+    assert hub.advance() == 1
+    assert Bulletin.unpack(line.bulletin(LIMIT, after=1), "")[1].tolist() == ONES.tolist()
+
+
+def test_a_slow_site_misses_one_round_only(hub):
+    for number in (1, 2):
+        hub.line(number).vote(hub.ballot(ONES, number))
+    hub.advance()
+    assert not hub.line(3).vote(hub.ballot(ZEROS, 3))
+    assert hub.line(3).vote(hub.ballot(ZEROS, 3, round=2))
+
+
+def test_a_site_cannot_change_its_guarantee_or_claim_impossible_noise(hub):
+    words = dict.fromkeys(("unit", "adjacency", "mechanism", "sampling"), "x")
+    card = PrivacyCard(stage="site-1", epsilon=1, delta=1e-5, **words)
+    private = Declaration(card=card, releases=({"noise_multiplier": 4.0},))
+    line = hub.line()
+    with pytest.raises(PeerError, match="noise that no run adds"):
+        line.vote(hub.ballot(declaration=private).replace(b": 4.0", b": 0.0"))
+    line.vote(hub.ballot())
+    with pytest.raises(PeerError, match="not the one of its earlier votes"):
+        line.vote(hub.ballot(round=2, declaration=private))
+
+
+def test_a_vote_that_cannot_be_stored_is_not_accepted_or_counted(hub):
+    hub.line(2).vote(hub.ballot(number=2))
+    hub.coordinator._db.run("PRAGMA query_only = ON")
+    with pytest.raises(PeerError, match="cannot use its state folder"):
+        hub.line().vote(hub.ballot())
+    with pytest.raises(InputError, match="Check the disk"):
+        hub.advance()
+    assert not hub.coordinator.history
+
+
+@pytest.mark.parametrize(
+    ("attendance", "votes", "everyone", "overdue", "closes"),
+    [
+        (Attendance(5), 4, False, True, False),
+        (Attendance(5), 5, True, False, True),
+        (Attendance(5), 1, True, True, False),
+        (Attendance(5, deadline=1), 2, False, True, False),
+        (Attendance(5, deadline=1), 3, False, True, True),
+        (Attendance(5, quorum=2), 4, False, False, False),
+        (Attendance(5, quorum=2), 2, False, True, True),
+        (Attendance(5, quorum=4), 3, True, True, False),
+    ],
+)
+def test_when_a_round_closes(attendance, votes, everyone, overdue, closes):
+    assert attendance.suffices(votes, everyone=everyone, overdue=overdue) == closes
+
+
+def test_a_site_refuses_a_consensus_outside_the_agreement(site):
+    bulletin = Bulletin(agreement=site.agreement.digest, round=2)
+    site.read(bulletin.pack(ONES))
+    for packet, reason in [
+        (bulletin.replace(agreement="0" * 64).pack(ONES), "a different pool"),
+        (bulletin.replace(round=3).pack(ONES), "past the agreed 3 rounds"),
+        (bulletin.replace(round=1).pack(ONES), "gone back"),
+        (bulletin.pack(ONES[1:]), "one label for each pool row"),
+        (bulletin.pack(2 * ONES), "not among the agreed classes"),
+    ]:
+        with pytest.raises(PeerError, match=reason):
+            site.read(packet)
+    assert site.last_round == 2
+
+
+def test_a_site_that_has_voted_takes_no_other_agreement(site):
+    terms = site.agreement.terms
+    site.ballot()
+    other = Agreement.offer(site.agreement.run, replace(terms, pool=terms.pool[::-1]))
+    with pytest.raises(PeerError, match="a different pool"):
+        site.ledger.accept("site-1", other.packet)
+
+
+def test_a_pool_that_does_not_fit_its_columns_is_refused(tables):
+    terms = tables[1]
+    for pool in (terms.pool[:, 1:], terms.pool * np.nan, terms.pool + 100, terms.pool[:0]):
+        with pytest.raises(PeerError, match="does not fit"):
+            Agreement.read(Agreement.offer("0" * 32, replace(terms, pool=pool)).packet)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.data())
+def test_a_mangled_packet_is_read_or_refused_and_nothing_else(tables, data):
+    packet = bytearray(Agreement.offer("0" * 32, tables[1]).packet)
+    place = data.draw(st.integers(0, 200) | st.integers(len(packet) - 1200, len(packet) - 1))
+    packet[place] = data.draw(st.integers(0, 255))
+    with suppress(PeerError):
+        assert Agreement.read(bytes(packet)).terms.pool.shape == tables[1].pool.shape
+
+
+def test_a_damaged_or_newer_ledger_is_refused_by_name(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as db:
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match=r"ledger\.sqlite has format version 2"):
+        Ledger(tmp_path)
+    (tmp_path / "ledger.sqlite").write_bytes(b"no database" * 100)
+    with pytest.raises(InputError, match=r"Cannot use .*ledger\.sqlite"):
+        Ledger(tmp_path)
