@@ -180,6 +180,52 @@ def test_frozen_parameters_stay_and_stale_gradients_are_dropped():
     assert model[1].weight.abs().max() < 100
 
 
+def test_a_loss_that_runs_its_own_backward_pass_reaches_no_parameter():
+    def loss(model, batch):
+        cross_entropy(model, batch).sum().backward()
+        return cross_entropy(model, batch)
+
+    model = nn.Linear(4, 2)
+    frozen = model.bias.requires_grad_(False).clone()
+    optimizer = torch.optim.SGD(model.parameters())
+    trainer = Trainer(model, optimizer, blobs(4), loss, epsilon=1, epochs=1, batch_size=4)
+    model.bias.requires_grad_()
+    trainer.step()
+    assert torch.equal(model.bias, frozen)
+
+
+@pytest.mark.usefixtures("one_key")
+@pytest.mark.parametrize("sampling", ["fixed", "poisson"])
+@pytest.mark.parametrize("nothing", [0.0, math.nan, math.inf])
+def test_zeroing_out_a_row_takes_away_its_clipped_gradients_and_nothing_else(sampling, nothing):
+    """Neither the batches, the noise nor the divisor may follow the rows. NaN counts as zero."""
+
+    def sums(rows):
+        model = nn.Linear(22, 1, bias=False)
+        settings = {"epsilon": 2, "epochs": 12, "batch_size": 5, "mechanism": "independent"}
+        optimizer, loss = torch.optim.SGD(model.parameters()), lambda m, batch: m(batch[0])
+        trainer = Trainer(
+            model, optimizer, TensorDataset(rows), loss, sampling=sampling, **settings
+        )
+        return torch.cat([5 * model.weight.grad for _ in trainer])
+
+    rows = 100 * torch.eye(22)
+    with_it = sums(rows)
+    rows[0] = nothing
+    difference = with_it - sums(rows)
+    torch.testing.assert_close(difference, (difference > 0.5).float())
+    assert difference[:, 0].any()
+    assert not difference[:, 1:].round().any()
+
+
+def test_the_card_also_gives_epsilon_for_a_replaced_row():
+    card = make(delta=1e-6)[1].guarantee.card()
+    assert (card.unit, card.adjacency, card.details["rows"]) == ("row", "zero-out", 40)
+    assert "the number of rows" in card.public
+    assert card.epsilon == pytest.approx(2, rel=1e-4)
+    assert card.replacement_epsilon == pytest.approx(4.32, abs=0.005)
+
+
 def test_the_saved_folder_depends_on_the_rows_through_the_weights_alone(tmp_path):
     for seed in (0, 1):
         model, trainer = make(data=blobs(40, seed))

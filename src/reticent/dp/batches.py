@@ -1,7 +1,7 @@
 """Rows of a dataset as stacks of batches of one, so that not even `collate` can mix examples."""
 
 from collections import UserDict, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,19 +37,27 @@ class Stack:
     size: int
 
     @property
-    def form(self) -> Hashable:
-        return tuple(leaf.shape[1:] for leaf in self.leaves if isinstance(leaf, Tensor))
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
 
-    def batch(self, leaves: Sequence[Any]) -> Any:
-        """One example's leaves, in the form that the loss expects."""
-        return self.structure.batch(leaves)
+    @property
+    def form(self) -> Hashable:
+        return tuple(tensor.shape[1:] for tensor in self.tensors)
+
+    def batch(self, slices: Iterable[Tensor]) -> Any:
+        """One example's slices of the tensors, in the form that the loss expects."""
+        given = iter(slices)
+        return self.structure.batch(
+            [next(given) if isinstance(x, Tensor) else x for x in self.leaves]
+        )
 
     def example(self, index: int) -> Any:
-        return self.batch(self._leaves(index))
+        return self.batch(tensor[index] for tensor in self.tensors)
 
     def select(self, which: slice | list[int]) -> "Stack":
         size = len(range(self.size)[which] if isinstance(which, slice) else which)
-        return Stack(self._leaves(which), self.structure, size)
+        leaves = [leaf[which] if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
+        return Stack(leaves, self.structure, size)
 
     def parts(self, most: int) -> Iterator["Stack"]:
         """As few as `most` examples each allow, and of even sizes."""
@@ -60,16 +68,13 @@ class Stack:
         """Sorts examples by which of their masks are all ones: `transformers` branches on that."""
         masks = [
             leaf.flatten(1).bool().all(dim=1).tolist()
-            for leaf in self.leaves
-            if isinstance(leaf, Tensor) and leaf[0].numel() > 1 and leaf.eq(leaf.bool()).all()
+            for leaf in self.tensors
+            if leaf[0].numel() > 1 and leaf.eq(leaf.bool()).all()
         ]
         groups = defaultdict(list)
         for index in range(self.size):
             groups[tuple(mask[index] for mask in masks)].append(index)
         return [self.select(members) for members in groups.values()]
-
-    def _leaves(self, index: int | slice | list[int]) -> list[Any]:
-        return [leaf[index] if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Everything that the caller fixes about a run, and what follows from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from torch.optim import Optimizer
 
@@ -48,7 +50,7 @@ class Run:
         """Fingerprints of all that a resumed run, or another process of this one, must share."""
         request, model = self.request, self.objective.model
         trained = set(map(id, self.objective.parameters))
-        facts = {
+        facts: dict[str, Iterable[Any]] = {
             "rows": [data_fingerprint(self.loader)],
             "users or local training": [self.users],
             "epochs or batch size": [request.workload.steps, request.rate],

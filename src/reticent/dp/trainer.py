@@ -130,8 +130,8 @@ class Trainer:
                 "Plan more epochs from the start."
             )
         objective, progress = self._run.objective, self._progress
-        self.optimizer.zero_grad()  # It would also apply a stale gradient to a frozen parameter.
         gradient = self._gradient(public_loss)
+        self.optimizer.zero_grad()  # It would also apply a stray gradient to a frozen parameter.
         # Should the noise be interrupted, its stream is made again from the key.
         noise, self._noise = self._noise, None
         if self._private and self.is_leader:

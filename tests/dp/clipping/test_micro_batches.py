@@ -1,4 +1,5 @@
 import math
+import os
 import subprocess
 import sys
 
@@ -83,7 +84,8 @@ for rows, cap in ((16, 1), (120, 32 << 20), (120, 4 << 30)):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_the_memory_cap_bounds_what_a_process_really_takes(request):
     tests = request.config.rootpath / "tests"
-    output = subprocess.check_output([sys.executable, "-c", PEAK], cwd=tests)
+    prompt_free = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    output = subprocess.check_output([sys.executable, "-c", PEAK], cwd=tests, env=prompt_free)
     start, capped, free = (int(kilobytes) / 1024 for kilobytes in output.split())
-    assert capped - start < 2 * 32
+    assert capped - start < 1.25 * 32
     assert free - start > 4 * 32

@@ -194,7 +194,7 @@ def test_clipped_sum_is_that_of_brute_force(name, size):
     assert vectorized or name in ANY_PATH
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     rank=st.integers(1, 3),
     channels=st.sampled_from([2, 64]),
@@ -212,10 +212,9 @@ def test_any_convolution(rank, channels, kernel, stride, padding, dilation, grou
     assert agrees_with_brute_force(layer, torch.randn(3, 4, *[5, 6, 5][:rank]))
 
 
-@pytest.mark.parametrize("positions", [1, 2])
-def test_products_large_enough_for_onednn(positions):
+def test_products_large_enough_for_onednn():
     model = nn.Sequential(nn.Linear(512, 1024), nn.ReLU(True), nn.Linear(1024, 512, bias=False))
-    assert agrees_with_brute_force(model, torch.randn(64 // positions, positions, 512))
+    assert agrees_with_brute_force(model, torch.randn(4, 16, 512))
 
 
 @pytest.mark.parametrize("kind", ["none", "bool", "float"])

@@ -76,7 +76,7 @@ def secluded(device: torch.device) -> Iterator[None]:
 
     Rounding to 10 bits, as autocast and TF32 do, could make a long gradient look short.
     """
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     coarse = [(b, b.fp32_precision) for b in backends if b.fp32_precision not in ("none", "ieee")]
     for backend, _ in coarse:
         backend.fp32_precision = "ieee"
@@ -103,7 +103,12 @@ def reseed(device: torch.device, secret: bytes) -> None:
 
 
 def _state(model: nn.Module) -> dict[str, Tensor]:
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    return {
+        f"{prefix}.{name}".lstrip("."): tensor
+        for prefix, module in model.named_modules()
+        for name, tensor in (module._parameters | module._buffers).items()
+        if tensor is not None
+    }
 
 
 def _kind(tensor: Tensor) -> object:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import functional, grad
 
 from reticent.dp.clipping.dropout import attention, dropout
 from reticent.dp.clipping.gradients import Explicit, OuterProducts, PerExample, TableRows
@@ -22,9 +22,9 @@ from reticent.dp.clipping.tape import Tape, keep
 Sizes = int | Sequence[int]
 
 _CONVOLUTIONS = {
-    1: (functional.conv1d, torch.nn.grad.conv1d_weight),
-    2: (functional.conv2d, torch.nn.grad.conv2d_weight),
-    3: (functional.conv3d, torch.nn.grad.conv3d_weight),
+    1: (functional.conv1d, grad.conv1d_weight),
+    2: (functional.conv2d, grad.conv2d_weight),
+    3: (functional.conv3d, grad.conv3d_weight),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,19 +30,32 @@ class Tape:
     ) -> None:
         self._parameters, self.size, self.next_key = parameters, size, next_key
         self._positions = {id(parameter): index for index, parameter in enumerate(parameters)}
-        self.copies = [p.detach().expand(size, *p.shape).requires_grad_() for p in parameters]
-        self.own_copies: list[Tensor] = []  # The copies as one example sees them, under vmap.
-        self._uses = [
-            _Use(index, get_gradient_edge(copy), Explicit.of)
-            for index, copy in enumerate(self.copies)
-        ]
+        self._uses: list[_Use] = []
+        self._own_views: dict[int, Tensor] = {}
+        self._level = 0
+
+    def map(self, function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
+        """Runs `function` on each example's slices, under vmap."""
+
+        def one(_: Tensor, *slices: Tensor) -> Tensor:
+            self._level = retrieve_current_functorch_interpreter().level()
+            return function(*slices)
+
+        return torch.vmap(one, randomness="different")(torch.empty(self.size), *stacked)
 
     def own(self, value: Any) -> Any:
         """Replaces each trained parameter by the example's own view of it: the general path."""
         if type(value) in (list, tuple):
             return type(value)(map(self.own, value))
         position = self._positions.get(id(value))
-        return value if position is None else self.own_copies[position]
+        if position is None:
+            return value
+        if position not in self._own_views:
+            with self._outside_vmap():
+                views = value.detach().expand(self.size, *value.shape).requires_grad_()
+                self._uses.append(_Use(position, get_gradient_edge(views), Explicit.of))
+            self._own_views[position] = _functorch._add_batch_dim(views, 0, self._level)
+        return self._own_views[position]
 
     def is_layer(self, *weights: Tensor | None) -> bool:
         """Whether these are parameters as they stand, not computed ones, and some are trained."""
@@ -55,24 +69,19 @@ class Tape:
 
         The `vmap` rule of an autograd.Function does the same at several times the cost.
         """
-        transform = retrieve_current_functorch_interpreter()
-        level = transform.level()
-        if level != _functorch.maybe_get_level(self.own_copies[0]):
-            raise RuntimeError("a fast rule ran under the model's own vmap or grad")
 
         def in_front(seen: Tensor) -> Tensor:
-            values, axis = _functorch._unwrap_batched(seen, level)
+            values, axis = _functorch._unwrap_batched(seen, self._level)
             if axis is None:
                 return values.expand(self.size, *values.shape)
             return values.movedim(axis, 0) if axis else values
 
-        with transform.lower():
-            result = kernel(
-                *(None if seen is None else in_front(seen) for seen in self.own(inputs))
-            )
+        inputs = self.own(inputs)
+        with self._outside_vmap():
+            result = kernel(*(None if seen is None else in_front(seen) for seen in inputs))
         if isinstance(result, tuple):
-            return tuple(_functorch._add_batch_dim(each, 0, level) for each in result)
-        return _functorch._add_batch_dim(result, 0, level)
+            return tuple(_functorch._add_batch_dim(each, 0, self._level) for each in result)
+        return _functorch._add_batch_dim(result, 0, self._level)
 
     def stand_in(self, weight: Any) -> Any:
         """Puts a kernel's result in the graph. Its own gradient is never computed."""
@@ -108,8 +117,8 @@ class Tape:
         """The one backward pass. Gives the gradients by position among the parameters."""
         if not loss.requires_grad:
             return {}
-        uses, self._uses = self._uses, []
-        edges = [use.edge for use in uses] + [get_gradient_edge(p) for p in self._parameters]
+        uses, self._uses = self._uses, []  # A use refers to the tape: no cycle may hold a pass.
+        edges: list[Any] = [*(use.edge for use in uses), *self._parameters]
         found: Sequence[Tensor | None] = torch.autograd.grad(loss, edges, allow_unused=True)
         if any(gradient is not None for gradient in found[len(uses) :]):
             raise RuntimeError("a parameter was used in a way that cannot be intercepted")
@@ -118,6 +127,12 @@ class Tape:
             if gradient is not None:
                 by_parameter[use.parameter].append(use.gradient(widen(gradient)))
         return {index: merge(each) for index, each in by_parameter.items()}
+
+    def _outside_vmap(self) -> AbstractContextManager[Any]:
+        transform = retrieve_current_functorch_interpreter()
+        if transform.level() != self._level:
+            raise RuntimeError("a parameter was used under the model's own vmap or grad")
+        return transform.lower()
 
 
 def keep(inputs: Tensor) -> Callable[[], Tensor]:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -57,14 +56,12 @@ def vectorized_gradients(
     """The losses and gradients, right for the route's followers. Raises where vmap cannot go."""
     tape = Tape(parameters, stack.size, route.next_key)
 
-    def one_loss(leaves: list[Any], own_copies: list[Tensor]) -> Tensor:
-        tape.own_copies = own_copies
+    def one_loss(*tensors: Tensor) -> Tensor:
         with _Interceptor(tape, route):
-            return loss(stack.batch(leaves))
+            return loss(stack.batch(tensors))
 
     route.start()
-    axes = [0 if isinstance(leaf, Tensor) else None for leaf in stack.leaves]
-    losses = torch.vmap(one_loss, (axes, 0), randomness="different")(stack.leaves, tape.copies)
+    losses = tape.map(one_loss, *stack.tensors)
     return losses.detach().reshape(-1), tape.gradients(losses.sum())
 
 
