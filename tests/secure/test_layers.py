@@ -8,6 +8,7 @@ from scipy import special
 from two_parties import deal, deal_integers, floats, integers
 
 from reticent.secure.layers import activations
+from reticent.secure.layers.dense import round_exactly
 from reticent.secure.layers.inverse import inverse_root
 from reticent.secure.layers.maximum import row_argmax, row_max
 from reticent.secure.layers.remez import remez
@@ -97,6 +98,19 @@ def test_softmax_ignores_padding_even_at_the_largest_scores(run, rng, tokens):
     exact = special.softmax(np.where(padding, -np.inf, scores * math.log(2)), axis=1)
     assert np.abs(weights - exact).sum(axis=1).max() < 0.01
     assert not weights[padding].any()
+
+
+def test_softmax_loses_little_to_an_attention_sink(run, rng):
+    scores = np.repeat(-np.arange(8, 20, 0.25)[:, None], 512, axis=1)
+    scores[:, 0] = 0
+    weights = run(softmax, deal(scores, 14, 24, rng), deal(0 * scores, 38, 0, rng))
+    assert np.abs(weights[:, 0] - special.softmax(scores * math.log(2), axis=1)[:, 0]).max() < 0.02
+
+
+def test_what_is_opened_is_rounded_the_same_way_whatever_the_shares(run, rng):
+    values = np.repeat([-(2**37), -2049, -2048, -1, 0, 2047, 2048, 5000, 2**37], 99)
+    found = run(round_exactly, deal_integers(values, 40, 24, rng))
+    assert np.array_equal(found * 4096, (values + 2048) // 4096)
 
 
 @pytest.mark.parametrize(("limit", "scale"), [(3, 16), (14, 12), (16, 12)])

@@ -12,7 +12,7 @@ from reticent.errors import PeerError
 from reticent.secure import words
 from reticent.secure.link import Link
 from reticent.secure.ot.base import base_transfers
-from reticent.secure.ot.ferret import BOOTSTRAP, MAIN, SilentOT
+from reticent.secure.ot.ferret import BOOTSTRAP, MAIN, Instance, SilentOT
 
 KEY = bytes(range(16))
 
@@ -65,6 +65,12 @@ def test_transfers_hold_across_batches_cost_little_and_never_repeat(links):
     pads = np.sort(np.concatenate(pads))
     assert (pads[1:] != pads[:-1]).all()
     assert 2 * MAIN.trees * MAIN.depth < pair.channels[0].bytes_sent - before < count / 4
+
+
+def test_the_lpn_sets_are_the_agreed_ones_and_a_weak_one_is_refused():
+    assert (Instance(2400, 2**16, 9), Instance(3800, 2**18, 11)) == (BOOTSTRAP, MAIN)
+    with pytest.raises(ValueError, match="less than 128 bits"):
+        Instance(3800, 2**16, 11)
 
 
 def test_the_generator_is_aes_in_counter_mode():

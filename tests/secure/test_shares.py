@@ -110,11 +110,24 @@ def test_look_up_reads_every_entry(both, rng, length):
 
 def test_exp2_is_close_on_its_whole_domain_and_bounded_outside(both, rng):
     values = np.arange((EXP_FLOOR - 40) << 10, 20 << 10) / 2**10
-    powers = floats(both(lambda party, x: party.exp2(x), deal(values, 8, 24, rng)))
-    inside = (values >= EXP_FLOOR) & (values < 1)
+    x = deal(values, 8, 24, rng)
+    powers = floats(both(lambda party, x: party.exp2(x), x))
+    whole = integers([share.whole_parts() for share in x])
+    assert set(np.floor(values) - whole) == {0, 1}
+    inside = (whole >= EXP_FLOOR) & (whole <= 0)
     exact = np.exp2(values[inside])
-    assert (np.abs(powers[inside] - exact) <= exact * 2**-12 + 2**-15).all()
-    assert 0 <= powers.min() <= powers.max() <= 4
+    assert (np.abs(powers[inside] - exact) <= exact * 2**-12 + 2**-14).all()
+    assert 0 <= powers.min() <= powers.max() < 4
+
+
+def test_many_secret_products_go_in_slices_that_a_channel_can_hold(both, rng, monkeypatch):
+    monkeypatch.setattr(homomorphic, "_CIPHERTEXTS_IN_FLIGHT", 9)
+    x, y = (
+        deal(rng.normal(size=(7, 128, 64)), 4, 12, rng),
+        deal(rng.normal(size=(7, 64, 9)), 4, 12, rng),
+    )
+    product = floats(both(lambda party, x, y: party.matmul(x, y), x, y))
+    assert np.abs(product - floats(x) @ floats(y)).max() < 0.005
 
 
 def secret(values, scale, owner):

@@ -81,7 +81,7 @@ class TextEncoder:
         """What is too long is cut, with a warning."""
         rows = texts_or_pairs(inputs)
         try:
-            encoded = [self.tokenizer.encode(*row) for row in rows]
+            encoded = [self.tokenizer.encode(row[0], row[1] if row[1:] else None) for row in rows]
         except (TypeError, UnicodeError):
             raise InputError("A text is not valid Unicode. Give it in UTF-8.") from None
         warn_of_cuts(sum(bool(row.overflowing) for row in encoded), len(rows), self.max_tokens)
@@ -107,13 +107,13 @@ def _wordpiece(folder: Path, settings: Mapping[str, Any]) -> Tokenizer:
         tokenizer = Tokenizer(models.WordPiece.from_file(str(path), unk_token=special["unk"]))
     except Exception as error:  # The library raises nothing more exact.
         raise damaged(path, error) from None
-    ids = {name: tokenizer.token_to_id(special[name]) for name in ("unk", "sep", "cls")}
-    if None in ids.values():
+    unknown, separator, first = (tokenizer.token_to_id(special[n]) for n in ("unk", "sep", "cls"))
+    if unknown is None or separator is None or first is None:
         raise damaged(path, "it lacks a special token")
     tokenizer.normalizer = _normalizer(settings)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.BertProcessing(
-        (special["sep"], ids["sep"]), (special["cls"], ids["cls"])
+        (special["sep"], separator), (special["cls"], first)
     )
     tokenizer.add_special_tokens(list(special.values()))
     added = (

@@ -127,7 +127,7 @@ class Bert:
             hidden = self._feed_forward(party, block, hidden)
         with party.measure("head"):
             pooled = ACTIVATIONS[self.shape.pooler](party, self.pooler(party, hidden[:, 0]))
-            return self.head(party, pooled)
+            return self.head.unrounded(party, pooled)
 
     def _embed(self, party: Party, batch: Batch) -> Shared:
         first_rows = np.array([0, self.shape.vocabulary][: 2 if self.shape.token_types else 1])

@@ -1,7 +1,5 @@
 """A proof, from the weights alone, that no input can overflow any ring of a BERT."""
 
-import math
-
 import numpy as np
 
 from reticent.secure.layers.attention import score_input_scale
@@ -25,9 +23,8 @@ _WEIGHTS_TOTAL = 1.1
 
 def prove_bert(model: Bert) -> None:
     shape, limits = model.shape, model.limits
-    table = model.table.values
-    assert table is not None
-    parts = (table[: shape.vocabulary], table[shape.vocabulary :], model.positions.values)
+    table = model.table.known
+    parts = (table[: shape.vocabulary], table[shape.vocabulary :], model.positions.known)
     largest = sum(np.abs(part).max(axis=0, initial=0).astype(np.float64) for part in parts)
     embedded = np.ldexp(largest, -model.table.scale)
     rings = limits.embedding, limits.hidden
@@ -61,4 +58,4 @@ def _score_bound(model: Bert, block: Block, hidden: Region) -> Array:
     axes = (hidden.axes[:, None] * weight).reshape(width, 2 * heads, -1).swapaxes(0, 1)
     stretch = np.sqrt(np.linalg.eigvalsh(axes.swapaxes(1, 2) @ axes)[:, -1].clip(min=0))
     lengths = stretch + np.linalg.norm((np.abs(centre) + box).reshape(2 * heads, -1), axis=1)
-    return math.prod(lengths.reshape(2, heads))
+    return lengths[:heads] * lengths[heads:]

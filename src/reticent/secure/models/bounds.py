@@ -23,8 +23,7 @@ _ACTIVATION_SLACK = 0.2  # GELU dips to −0.17, and its approximation errs.
 
 
 def real(secret: Secret) -> Array:
-    assert secret.values is not None
-    return secret.values * 2.0**-secret.scale
+    return secret.known * 2.0**-secret.scale
 
 
 def require(bound: Array | float, limit: float, what: str) -> None:

@@ -54,10 +54,11 @@ class Mlp:
     def logits(self, party: Party, batch: Batch) -> Shared:
         features = None if batch.inputs is None else quantise(batch.inputs, SCALE)
         x = party.share(Secret((batch.count, batch.length), SCALE, features), PRODUCT_BITS)
-        for layer in self._layers:
-            if layer is not self._layers[0]:
-                with party.measure("activations"):
-                    x = ACTIVATIONS[self.shape.activation](party, x)
+        *hidden, last = self._layers
+        for layer in hidden:
             with party.measure("weight products"):
                 x = layer(party, x)
-        return x
+            with party.measure("activations"):
+                x = ACTIVATIONS[self.shape.activation](party, x)
+        with party.measure("head"):
+            return last.unrounded(party, x)

@@ -27,7 +27,7 @@ class Network(Protocol):
     def takes(self, length: int) -> bool: ...
 
     def batch_size(self, length: int) -> int:
-        """How many inputs run together, in bounded memory."""
+        """How many inputs run together."""
 
     def logits(self, party: Party, batch: Batch) -> Shared:
-        """Shaped (count, outputs)."""
+        """Shaped (count, outputs), and not yet rounded."""

@@ -6,6 +6,7 @@ are needed, and each is handed out once.
 """
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from numpy.typing import DTypeLike
 from reticent import _native
 from reticent.secure.link import Link
 from reticent.secure.ot.iknp import Correlated, first_transfers
+from reticent.secure.parallel import CORES, parallel_map
 from reticent.secure.words import KEY_BYTES, Array, aligned, ceil_div, fresh_key
 
 
@@ -27,6 +29,12 @@ class Instance:
     dimension: int
     depth: int
 
+    def __post_init__(self) -> None:
+        # A floor against a slip of the hand, and no full analysis: the chance that `dimension`
+        # positions, spread evenly over the trees, are free of noise, as Prange's attack needs.
+        if -self.trees * math.log2(1 - self.dimension / (self.trees << self.depth)) < 128:
+            raise ValueError("this LPN instance gives less than 128 bits")
+
     @property
     def cost(self) -> int:
         return self.dimension + self.trees * self.depth
@@ -36,7 +44,7 @@ class Instance:
 BOOTSTRAP = Instance(trees=2400, dimension=1 << 16, depth=9)
 MAIN = Instance(trees=3800, dimension=1 << 18, depth=11)
 
-CHUNK = 1 << 14  # Agreed: transfers expanded at a time, few enough to stay in cache.
+CHUNK = 1 << 15  # Agreed: transfers expanded at a time, few enough to stay in cache.
 
 
 class RandomTransfers(NamedTuple):
@@ -101,8 +109,12 @@ def _chunks(link: Link, salts: Salts, delta: list[int], seed: Correlated) -> Ite
         batch = _Batch(link, instance, salts, delta, seed)
         kept, step = ceil_div(MAIN.cost, 1 << instance.depth), CHUNK >> instance.depth
         seed = batch.expand(range(kept))
-        for first in range(kept, instance.trees, step):
-            yield batch.expand(range(first, min(first + step, instance.trees)))
+        pieces = (
+            range(instance.trees)[first : first + step]
+            for first in range(kept, instance.trees, step)
+        )
+        # Working ahead pays only with cores to spare.
+        yield from parallel_map(batch.expand, pieces) if CORES > 2 else map(batch.expand, pieces)
         instance = MAIN
 
 

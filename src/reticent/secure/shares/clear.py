@@ -42,11 +42,6 @@ def _operand(x: Shared) -> Array:
     return _integers(x.narrow(min(x.bits, PRODUCT_BITS))).astype(np.float64)
 
 
-def _whole(secret: Secret) -> Array:
-    assert secret.values is not None
-    return secret.values
-
-
 class Twin(Party):
     role = Role.TWIN
 
@@ -83,16 +78,16 @@ class Twin(Party):
 
     def exp2(self, x: Shared) -> Shared:
         exponent = np.ldexp(x.data.view(np.int64).astype(np.float64), -x.scale)
-        wrapped = (exponent - (EXP_FLOOR - 1)) % (1 << EXP_INDEX_BITS) + (EXP_FLOOR - 1)
+        wrapped = (exponent - EXP_FLOOR) % (1 << EXP_INDEX_BITS) + EXP_FLOOR
         entries = quantise(np.exp2(wrapped), EXP_ENTRY_SCALE)
         return self._holding(entries << (EXP_SCALE - EXP_ENTRY_SCALE), EXP_BITS, EXP_SCALE)
 
     def embed(self, indices: Secret, table: Secret) -> Shared:
-        rows = _whole(table)[_whole(indices)].sum(axis=-2, dtype=np.int64)
+        rows = table.known[indices.known].sum(axis=-2, dtype=np.int64)
         return self._holding(rows, PRODUCT_BITS, table.scale)
 
     def linear(self, x: Shared, weight: Secret) -> Shared:
-        product = _operand(x).reshape(-1, x.shape[-1]) @ _whole(weight).astype(np.float64)
+        product = _operand(x).reshape(-1, x.shape[-1]) @ weight.known.astype(np.float64)
         product = product.reshape(*x.shape[:-1], -1)
         return self._holding(product, PRODUCT_BITS, x.scale + weight.scale)
 

@@ -40,9 +40,9 @@ def _carry(ot: SilentOT, data: Array, bits: int) -> Array:
 
     state = np.stack([both & 1, both >> 1])  # Generates and propagates, lowest digit first.
     while (count := state.shape[1]) > 1:
-        low, high = state[:, 0 : count - 1 : 2], state[:, 1::2]
-        joined = _and(ot, high[1], low if count > 2 else low[:1])
-        joined[0] ^= high[0]
+        lower, upper = state[:, 0 : count - 1 : 2], state[:, 1::2]
+        joined = _and(ot, upper[1], lower if count > 2 else lower[:1])
+        joined[0] ^= upper[0]
         state = np.concatenate([joined, state[: len(joined), count - count % 2 :]], axis=1)
     return state[0, 0].reshape(data.shape)
 

@@ -6,6 +6,7 @@ error is the rounding. The operands must already be in the ring of `PRODUCT_BITS
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from reticent.secure.shares.tensor import Role, Secret, Shared
 from reticent.secure.words import Array
 
 _RING = 1 << PRODUCT_BITS
+# Agreed. Both parties send before either reads, so this must stay within a channel's backlog.
+_CIPHERTEXTS_IN_FLIGHT = 512
 
 
 def _switch_modulus(share: Array, old: int, new: int) -> Array:
@@ -41,8 +44,7 @@ def _times_weights(peers: Peers, share: Array | None, rows: int, weight: Secret)
     product = MatrixProduct(peers, choose_layout(1, rows, *weight.shape))
     shares = None if share is None else share.reshape(1, rows, -1)
     if peers.link.is_server:
-        assert weight.values is not None
-        return product.evaluate(shares, [weight.values])
+        return product.evaluate(shares, [weight.known])
     assert shares is not None
     product.upload(shares)
     return product.download()
@@ -82,13 +84,18 @@ def matmul(peers: Peers, a: Shared, b: Shared) -> Shared:
     left = (
         to_field(a).reshape(-1, group, rows, inner).swapaxes(1, 2).reshape(-1, rows, layout.inputs)
     )
-    weights = np.zeros((layout.count, group, inner, group, outputs), np.int64)
+    blocks = np.zeros((layout.count, group, inner, group, outputs), np.int64)
     for block, right in enumerate(to_field(b).reshape(-1, group, inner, outputs).swapaxes(0, 1)):
-        weights[:, block, :, block] = right
-    product = MatrixProduct(peers, layout)
-    product.upload(left)
-    share = product.evaluate(left, list(weights.reshape(-1, layout.inputs, layout.outputs)))
-    share = (share + product.download()).reshape(-1, rows, group, outputs).swapaxes(1, 2)
+        blocks[:, block, :, block] = right
+    weights = blocks.reshape(-1, layout.inputs, layout.outputs)
+    step = max(1, _CIPHERTEXTS_IN_FLIGHT // (layout.bands * (layout.uploads + layout.downloads)))
+    shares = []
+    for start in range(0, layout.count, step):
+        some = slice(start, start + step)
+        product = MatrixProduct(peers, replace(layout, count=len(left[some])))
+        product.upload(left[some])
+        shares.append(product.evaluate(left[some], list(weights[some])) + product.download())
+    share = np.concatenate(shares).reshape(-1, rows, group, outputs).swapaxes(1, 2)
     return to_ring(share.reshape(*batch, rows, outputs), a.scale + b.scale, a.role)
 
 

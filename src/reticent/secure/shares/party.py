@@ -14,10 +14,9 @@ from reticent.secure.words import Array
 
 PRODUCT_BITS = 40  # The ring that products under encryption come back in.
 
-# `exp2` takes values in [EXP_FLOOR, 1) and gives EXP_SCALE fraction bits, as the product of a
-# table entry and a factor with the bits below.
+# `exp2` gives EXP_SCALE fraction bits, as the product of a table entry and a factor.
 EXP_INDEX_BITS = 4
-EXP_FLOOR = 2 - (1 << EXP_INDEX_BITS)
+EXP_FLOOR = 1 - (1 << EXP_INDEX_BITS)
 EXP_ENTRY_SCALE, EXP_FACTOR_SCALE = 15, 11
 EXP_SCALE = EXP_ENTRY_SCALE + EXP_FACTOR_SCALE
 EXP_BITS = EXP_SCALE + 4
@@ -65,7 +64,10 @@ class Party(ABC):
 
     @abstractmethod
     def exp2(self, x: Shared) -> Shared:
-        """2^x to about 2⁻¹¹ of itself plus 2⁻¹⁵; outside its domain, some value in [0, 4]."""
+        """2^x, to 2⁻¹² of itself plus 2⁻¹⁴, where `x.whole_parts()` lies in [EXP_FLOOR, 0].
+
+        Elsewhere it is some value in [0, 4).
+        """
 
     @abstractmethod
     def embed(self, indices: Secret, table: Secret) -> Shared:

@@ -50,7 +50,7 @@ def exp2(ot: SilentOT, x: Shared) -> Shared:
     The sender tabulates the first factor by the sum of the integers, which lies in (−16, 0]; the
     receiver knows the second. So no polynomial is needed.
     """
-    whole = x.narrow(x.scale + EXP_INDEX_BITS).data >> x.scale
+    whole = x.whole_parts().narrow(EXP_INDEX_BITS).data
     fraction = np.ldexp((x.data & ((1 << x.scale) - 1)).astype(np.float64), -x.scale)
     sending, receiving = split(ot.link, np.exp2(fraction))
     entry_bits = EXP_ENTRY_SCALE + 2

@@ -32,6 +32,12 @@ class Secret:
     scale: int
     values: Array | None
 
+    @property
+    def known(self) -> Array:
+        """For code that only the owner runs."""
+        assert self.values is not None
+        return self.values
+
 
 @dataclass(frozen=True)
 class SharedBits:
@@ -126,6 +132,11 @@ class Shared:
         else:
             data = (self.data + ((1 << (drop - 1)) - (self.role is Role.CLIENT))) >> drop
         return Shared(data, self.bits - drop, scale, self.role)
+
+    def whole_parts(self) -> "Shared":
+        """Each share rounded down to an integer: they add up to ⌊x⌋ or one less."""
+        data = self.data.view(np.int64) if self.role is Role.TWIN else self.data
+        return Shared((data >> self.scale).view(np.uint64), self.bits - self.scale, 0, self.role)
 
     def narrow(self, bits: int) -> "Shared":
         if bits > self.bits:

@@ -1,7 +1,6 @@
 """The server or the client, computing with the other over a channel."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,7 +21,7 @@ class TwoParty(Party):
 
     def __init__(self, channel: Channel, *, is_server: bool) -> None:
         self.role = Role.SERVER if is_server else Role.CLIENT
-        self.breakdown: dict[str, Counter[str]] = defaultdict(Counter)
+        self.breakdown: dict[str, dict[str, float]] = {}
         self._link = Link(channel, is_server)
         with self.measure("set-up"):
             self._peers = Peers(self._link)
@@ -30,14 +29,16 @@ class TwoParty(Party):
 
     @contextmanager
     def measure(self, operator: str) -> Iterator[None]:
-        self.breakdown[operator].subtract(self._counters())
+        before = self._counters()
         yield
-        self.breakdown[operator].update(self._counters())
+        totals = self.breakdown.setdefault(operator, {})
+        for name, count in self._counters().items():
+            totals[name] = totals.get(name, 0) + count - before[name]
 
-    def _counters(self) -> Counter[str]:
+    def _counters(self) -> dict[str, float]:
         channel = self._link.channel
         traffic = channel.bytes_sent + channel.bytes_received
-        return Counter(seconds=time.perf_counter(), bytes=traffic, flights=channel.flights)
+        return {"seconds": time.perf_counter(), "bytes": traffic, "flights": channel.flights}
 
     def reveal(self, x: Shared) -> Array | None:
         if self.role is Role.SERVER:
