@@ -2,21 +2,25 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 Settings = Mapping[str, str]
 
 
 @contextmanager
-def running(app: Path, run: Settings, nodes: Sequence[Settings], folder: Path) -> Iterator[None]:
-    """Submits the app. All processes work in `folder`, keep their logs there, and end on exit."""
+def running(
+    app: Path, run: Settings, nodes: Sequence[Settings], folder: Path
+) -> Iterator[Callable[[], str]]:
+    """Submits the app, and yields a function that gives the ServerApp's log.
+
+    All processes work in `folder`, keep their own logs there, and end on exit.
+    """
     link = f"127.0.0.1:{_free_port()}"
     home = folder / "flower"
     home.mkdir()
@@ -32,11 +36,13 @@ def running(app: Path, run: Settings, nodes: Sequence[Settings], folder: Path) -
 
     def start(name: str, *command: str) -> subprocess.Popen[bytes]:
         with (folder / f"{name}.log").open("w") as log:
-            process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=log, stderr=log, process_group=0
-            )
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         stack.callback(_stop, process)
         return process
+
+    def flwr(*arguments: str) -> str:
+        start("flwr", "flwr", *arguments).wait()
+        return (folder / "flwr.log").read_text()
 
     with ExitStack() as stack:
         options = "--insecure", "--disable-runtime-dependency-installation"
@@ -48,12 +54,10 @@ def running(app: Path, run: Settings, nodes: Sequence[Settings], folder: Path) -
         for number, node in enumerate(nodes, 1):
             options = "--insecure", "--superlink", link, "--port", str(_free_port())
             start(f"node-{number}", "flower-supernode", *options, "--node-config", _pairs(node))
-        start(
-            "run", "flwr", "run", str(app), "--format", "json", "--run-config", _pairs(run)
-        ).wait()
-        if '"success": true' not in (outcome := (folder / "run.log").read_text()):
+        outcome = json.loads(flwr("run", str(app), "--format", "json", "--run-config", _pairs(run)))
+        if not outcome["success"]:
             raise RuntimeError(f"Flower did not take the run: {outcome}")
-        yield
+        yield lambda: flwr("log", outcome["run-id"], "--show")
 
 
 def _pairs(settings: Settings) -> str:
@@ -72,6 +76,5 @@ def _is_listening(address: str) -> bool:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+    process.terminate()  # Flower's own children follow their parents.
     process.wait()

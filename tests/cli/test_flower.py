@@ -32,11 +32,12 @@ def test_flower_gives_the_simulators_result_and_keeps_a_sites_errors_at_home(tmp
     ]
     nodes[0]["join"] += " --out 1.run --test test.csv"
     run = {"coordinate": f"{SHARED} --sites 2 --state hub --out run --seed 0"}
-    with runpy.run_path(EXAMPLE / "loopback.py")["running"](EXAMPLE, run, nodes, tmp_path):
+    running = runpy.run_path(str(EXAMPLE / "loopback.py"))["running"]
+    with running(EXAMPLE, run, nodes, tmp_path) as server_log:
         wait_until(lambda: "private remark" in Path("node-2.log").read_text())
         Path("2.csv").write_text(good)
         wait_until(Path("run").exists)
-    told = Path("superlink.log").read_text()
+        told = server_log() + Path("superlink.log").read_text()
     assert "The reason is in the node's log" in told
     assert "private remark" not in told
 
