@@ -13,6 +13,7 @@ import os
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from reticent.dp import plan
 from reticent.dp.mechanisms.dense import Dense
@@ -53,6 +54,7 @@ RACES = [(500, 20, 16.594), (2000, 20, 18.09)]  # 0.1% above the optimum.
 
 PEER = """
 import json, sys, time
+import jax
 from jax_privacy.matrix_factorization import dense
 
 steps, epochs, target, patience = json.loads(sys.argv[1])
@@ -62,12 +64,19 @@ def stop(progress):
     seen.update(rmse=float(progress.loss) ** 0.5, seconds=time.perf_counter() - start)
     return seen["rmse"] <= target or seen["seconds"] > patience
 
+jax.config.update("jax_enable_x64", True)
 dense.optimize(steps, epochs=epochs, callback=stop)
 print(json.dumps(seen))
 """
 
 
 def timed(function, *arguments, **options):
+    """In a process of its own, which remembers nothing of earlier plans."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(timed_here, function, arguments, options).result()
+
+
+def timed_here(function, arguments, options):
     with tempfile.TemporaryDirectory() as cache:
         os.environ["RETICENT_CACHE"] = cache
         start = time.perf_counter()

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh, svdvals
+from scipy.linalg import eigh, solve_triangular, svdvals
 
+from reticent.dp.mechanisms.series import lower_toeplitz
 from reticent.dp.mechanisms.stamped import lower_encoder
+from reticent.dp.mechanisms.toeplitz import best_toeplitz
 from reticent.dp.participation import FixedOrder
 from reticent.dp.workloads import Array, Workload
 
@@ -60,7 +62,7 @@ def optimal_encoder(
     columns = columns_at(np.maximum(rates, _LEAST_RATE * scale))
     gram = columns @ columns.T
 
-    logs = [np.zeros((*rows.shape, rows.shape[1])) for rows in patterns]
+    logs = _warm_start(columns[np.argsort(by_pattern)], workload.momentum, order)
     best = latest = _iterate(columns, gram, logs)
     lower_bound = best.lower_bound
     history: deque[tuple[Array, Array]] = deque(maxlen=HISTORY)
@@ -90,6 +92,22 @@ def optimal_encoder(
     return lower_encoder(factor @ factor.T), float(scale * np.sqrt(lower_bound / workload.steps))
 
 
+def _warm_start(columns: Array, momentum: float, order: FixedOrder) -> Blocks:
+    """At the optimum U is the blocks of X⁻¹AᵀAX⁻¹, so start from those of a good Toeplitz X."""
+    steps = order.steps
+    coefficients = best_toeplitz(steps, momentum, min(order.stride, steps)).coefficients
+    encoder = lower_toeplitz(coefficients, steps)
+    encoder /= np.linalg.norm(encoder, axis=0)
+    decoder = solve_triangular(encoder, columns, lower=True, trans="T")
+    rows = solve_triangular(encoder, decoder, lower=True)
+    return [_logarithm(rows[pattern] @ rows[pattern].mT) for pattern in order.patterns()]
+
+
+def _logarithm(blocks: Array) -> Array:
+    """Rounding can leave the least eigenvalues of a positive definite block below zero."""
+    return _spectral(blocks, lambda values: np.log(np.maximum(values, values[:, -1:] * 1e-15)))
+
+
 def _multipliers(logs: Blocks) -> Blocks:
     return [_level_diagonal(_spectral(log, np.exp)) for log in logs]
 
@@ -115,7 +133,7 @@ def _iterate(columns: Array, gram: Array, logs: Blocks) -> _Iterate:
         w = x @ u @ x
         lengths = np.sqrt(np.diagonal(w, axis1=1, axis2=2))
         shares = lengths / lengths.sum(axis=1, keepdims=True)
-        next_logs.append(_spectral(w / _outer(shares), np.log))
+        next_logs.append(_logarithm(w / _outer(shares)))
         scale = _outer(np.sqrt(shares))
         repairs.append(scale * _spectral(scale * x, lambda value: value**-0.5))
 
