@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from federations import reviews
+from tiny_transformers import save_tiny
 from typer.testing import CliRunner
 
 import reticent
@@ -55,7 +57,7 @@ def test_the_run_folder_bears_out_the_figures(tmp_path):
     assert reloaded_accuracy("run/student") == pytest.approx(run["student_accuracy"])
     reloaded = [reloaded_accuracy(f"run/sites/site-{number}") for number in range(1, 5)]
     assert np.mean(reloaded) == pytest.approx(run["accuracy"])
-    messages = [safetensors.numpy.load_file(path) for path in tmp_path.glob("run/messages/*")]
+    messages = [safetensors.numpy.load_file(path) for path in tmp_path.glob("run/messages/round-*")]
     assert len(messages) == run["rounds"]
     assert {labels.shape for one in messages for labels in one.values()} == {(300,)}
     assert run["bytes"] == run["rounds"] * 4 * 300 * 2
@@ -100,6 +102,40 @@ def test_a_site_of_one_class_with_its_own_columns_takes_part():
     assert reloaded_accuracy("run/student") > 0.9
 
 
+def test_rounds_show_their_agreement_and_accuracy():
+    options = "--learner tree --student tree --consensus qualified --agreement 1 --test test.csv"
+    outcome = simulate(*options.split(), "--seed", "0")
+    header, first = (line.split() for line in outcome.stdout.splitlines()[:2])
+    assert header == ["round", "labelled", "changed", "agreement", "accuracy"]
+    votes = safetensors.numpy.load_file("run/messages/round-1.safetensors")
+    unanimous = (votes["site-1"] == votes["site-2"]) & (votes["site-2"] == votes["site-3"])
+    assert int(first[1]) == unanimous.sum() < 300
+
+
+def test_label_noise_is_called_conditional_and_covers_the_student_alone():
+    options = "--label-noise xor --stability 0.01 --epsilon 500 --classes ill,well --rounds 2"
+    outcome = simulate(*options.split(), "--learner", "tree", "--student", "tree")
+    assert "conditional" in outcome.stdout
+    assert "conditional" in reticent.load("run/student").card["mechanism"]
+    assert reticent.load("run/sites/site-1").card["epsilon"] is None
+    assert reloaded_accuracy("run/student") > 0.85
+
+
+@pytest.mark.parametrize("privacy", [[], [*QUICK, "--classes", "up,down"]])
+def test_encoders_and_trees_share_a_pool_of_texts(tmp_path, privacy):
+    for seed, name in enumerate(("1", "2", "3", "pool", "test")):
+        reviews(80, seed).rename(columns={"label": "state"}).to_csv(f"{name}.csv", index=False)
+    learners = f"{save_tiny(tmp_path / 'bert')},tree,linear"
+    options = ["--text", "review", "--learner", learners, "--student", "tree", "--rounds", "1"]
+    run = figures(*options, *(privacy or ["--epochs", "4"]), "--seed", "0")
+    test = pd.read_csv("test.csv")
+    answers = reticent.load("run/sites/site-1").predict(list(test.review))
+    assert ([one.label for one in answers] == test.state).mean() == run["sites"][0]["accuracy"]
+    assert reloaded_accuracy("run/student") == run["student_accuracy"]
+    assert privacy or run["student_accuracy"] > 0.9
+    assert (run["epsilon"] is None) == (not privacy)
+
+
 def test_an_earlier_run_is_replaced_only_by_force():
     quick = "--learner", "tree", "--student", "tree"
     assert simulate(*quick).exit_code == 0
@@ -117,6 +153,19 @@ def test_an_earlier_run_is_replaced_only_by_force():
         (["--learner", "tree,mlp"], "2 learners for 3 sites"),
         (["--learner", "bush"], "no learner 'bush'"),
         (["--student", "bush"], "no learner 'bush'"),
+        (["--learner", "cnn"], "one image a row"),
+        (["--method", "gossip"], "no method 'gossip'"),
+        (["--method", "fedavg", "--learner", "tree"], "averages weights"),
+        (["--method", "distill", "--learner", "tree"], "soft labels"),
+        (["--method", "pooled", "--learner", "tree,tree,mlp"], "one --learner"),
+        (["--method", "dp-fedavg"], "Give --epsilon"),
+        (["--method", "pate", "--abstain"], "takes no --abstain"),
+        (["--consensus", "loudest"], "no consensus rule"),
+        (["--agreement", "0.9"], "--consensus qualified"),
+        (["--label-noise", "xor", "--sensitivity", "5"], "without an epsilon"),
+        (["--label-noise", "xor", "--epsilon", "1"], "--stability"),
+        (["--stability", "0.1"], "--label-noise xor"),
+        (["--period", "5", "--epochs", "2"], "Leave one of them out"),
         (["--site", "./1.csv"], "given twice"),
         (["--site", "pool.csv"], "given twice"),
         (["--site", "absent.csv"], "absent.csv"),

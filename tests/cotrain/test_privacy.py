@@ -91,6 +91,13 @@ def test_an_estimator_is_fitted_to_the_pool_and_never_to_private_rows():
     assert result.accuracy > 0.8
 
 
+def test_a_private_site_abstains_by_its_noisy_network_alone():
+    shy = Site("linear", *rows(200, 0), epsilon=2, recipe=RECIPE, abstain=True)
+    shy.join("site", Terms(POOL, np.array([0, 1]), rounds=1))
+    best = shy.model.logits(POOL).max(axis=1)
+    assert ((shy.vote().labels == -1) == (best < np.median(best))).all()
+
+
 def test_the_seed_does_not_fix_the_noise():
     first, second = simulate([site(0), site(0)], POOL, 1, classes=[0, 1]).models
     assert not torch.allclose(first.layers[0].weight, second.layers[0].weight, atol=1e-3)

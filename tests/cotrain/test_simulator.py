@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from federations import blobs
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_breast_cancer
@@ -15,15 +16,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from reticent.cotrain import Site, simulate
 from reticent.errors import InputError
-
-CLASSES = np.array(["ant", "bee", "cow"])
-
-
-def blobs(rows, seed, classes=(0, 1, 2)):
-    rng = np.random.default_rng(seed)
-    labels = np.resize(classes, rows)
-    return 3 * np.eye(3)[labels] + 0.5 * rng.normal(size=(rows, 3)), CLASSES[labels]
-
 
 POOL, POOL_TRUTH = blobs(90, 100)
 

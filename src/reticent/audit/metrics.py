@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 
 FALSE_POSITIVE_RATE = 0.01
 ERROR_RATE = 0.05  # The intervals are at 95%.
@@ -20,11 +20,14 @@ class Estimate:
 
 
 def auc(members: Scores, others: Scores, error_rate: float = ERROR_RATE) -> Estimate:
-    """The chance that a member outscores a non-member. The interval is DeLong's (1988)."""
+    """The chance that a member outscores a non-member. DeLong's interval, taken on the logit."""
     beaten, beating = _share_below(others, members), _share_below(members, others)
     deviation = np.sqrt(beaten.var(ddof=1) / len(members) + beating.var(ddof=1) / len(others))
-    value, reach = float(beaten.mean()), float(stats.norm.isf(error_rate / 2) * deviation)
-    return Estimate(value, max(0.0, value - reach), min(1.0, value + reach))
+    value = float(beaten.mean())
+    inner = np.clip(value, 1e-6, 1 - 1e-6)
+    reach = stats.norm.isf(error_rate / 2) * deviation / (inner * (1 - inner))
+    low, high = special.expit(special.logit(inner) + np.array([-reach, reach]))
+    return Estimate(value, min(float(low), value), max(float(high), value))
 
 
 def true_positive_rate(members: Scores, others: Scores, error_rate: float = ERROR_RATE) -> Estimate:

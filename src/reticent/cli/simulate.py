@@ -146,7 +146,7 @@ def simulate(
 def _default_learner(method: str, private_gradients: bool) -> str:
     if private_gradients:
         return "linear"
-    return "mlp" if method in ("fedavg", "distill") else "forest"
+    return "mlp" if method in ("fedavg", "dp-fedavg", "distill") else "forest"
 
 
 def _warn_of_idle_options(settings: "Settings") -> None:

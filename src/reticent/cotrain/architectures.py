@@ -1,6 +1,8 @@
 """The two kinds of network: built-in ones on features, and Hugging Face encoders on texts."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +21,7 @@ from reticent.errors import InputError
 from reticent.nets.table import build_net
 
 _MAX_TOKENS = 128
+_IMAGE_EPOCHS, _IMAGE_STEPS, _IMAGE_RATE = 50, 3000, 0.05
 
 
 class Architecture(Protocol):
@@ -46,7 +49,9 @@ class BuiltIn:
         image = terms.encoding.image if terms.encoding else _image_shape(terms.pool.shape[1:])
         self.model = build_net(kind, width, len(terms.classes), seed=training.seed, image=image)
         self.net: nn.Module = self.model
-        self.pool_batch, self.rows_at_once = (64, 256) if kind == "cnn" else (256, 2048)
+        self._dense_on_images = image is not None and kind != "cnn"
+        self.pool_batch = 256 if image is None else 128 if self._dense_on_images else 64
+        self.rows_at_once = 256 if kind == "cnn" else 1024
 
     def prepare(self, rows: Rows) -> Tensor:
         return torch.from_numpy(features_of(rows, self._encoding))
@@ -61,6 +66,8 @@ class BuiltIn:
         features = features_of(rows, self._encoding)
         if not np.isfinite(features).all():
             raise InputError("A network cannot read missing or infinite values. Fill them in.")
+        if self._dense_on_images and protection.epsilon == math.inf:
+            recipe = _long_enough_for_a_pool(recipe, len(features))
         return table_trainer(self.net, features, labels.astype(np.int64), recipe, protection)
 
 
@@ -92,6 +99,14 @@ class Encoder:
 
         targets = labels.astype(np.int64)
         return text_trainer(self.model, self.prepare(rows), targets, recipe, protection)
+
+
+def _long_enough_for_a_pool(recipe: Recipe, rows: int) -> Recipe:
+    """A site learns from the pool only while it steps, so it goes on longer than it would alone."""
+    batch_size = recipe.batch_size or min(max(rows // 8, 8), 64)
+    epochs = min(_IMAGE_EPOCHS, math.ceil(_IMAGE_STEPS / math.ceil(rows / batch_size)))
+    rate = recipe.lr or (None if recipe.optimizer == "adam" else _IMAGE_RATE)
+    return replace(recipe, epochs=recipe.epochs or epochs, batch_size=batch_size, lr=rate)
 
 
 def _image_shape(row_shape: Sequence[int]) -> tuple[int, int, int] | None:

@@ -53,13 +53,14 @@ class NetworkLearner:
         self._terms, self._period = terms, training.period
         self._pool = self._architecture.prepare(terms.pool)
         self._seed = secrets.randbits(64) if training.seed is None else training.seed
+        self._repeatable = not training.private
         self.private_network = self if training.private_gradients else None
         protection = Protection(math.inf)
         if training.private_gradients:
             protection = Protection(training.epsilon, training.delta)
         recipe = _recipe(training, count_rows(rows), terms.rounds)
         self._trainer = self._architecture.trainer(rows, labels, recipe, protection)
-        if not training.private:
+        if self._repeatable:
             self._trainer.seed_order(self._seed)
         self._trainer.optimizer.register_step_post_hook(self._update_average)
         self._swap_with_average()
@@ -91,8 +92,10 @@ class NetworkLearner:
         """`pool_targets` holds a label or a row of probabilities for each pool row."""
         pool_loss = None if pool_targets is None else self._pool_loss(pool_targets)
         with self._stepped_weights():
-            for _ in range(self._trainer.completed, end):
-                self._trainer.step(pool_loss)
+            for step in range(self._trainer.completed, end):
+                # Dropout draws from torch's own generator. On private rows it stays secret.
+                with seeded(hash((self._seed, step)) if self._repeatable else None):
+                    self._trainer.step(pool_loss)
             self._trainer.checkpoint()
 
     def predict(self, rows: Rows) -> Labels:
@@ -160,15 +163,14 @@ class NetworkLearner:
         def loss(net: nn.Module) -> Tensor:
             sampler = np.random.default_rng([self._seed, self._trainer.completed])
             picked = sampler.choice(usable, self._architecture.pool_batch)
-            with seeded(int(sampler.integers(2**63))):  # For dropout.
-                logits = self._architecture.forward(net, self._pool, picked)
+            logits = self._architecture.forward(net, self._pool, picked)
             return nn.functional.cross_entropy(logits, wanted[picked].to(logits.device))
 
         return loss
 
 
 def _recipe(training: Training, rows: int, rounds: int) -> Recipe:
-    recipe = replace(training.recipe or Recipe(), state=training.state)
+    recipe = replace(training.recipe or Recipe(), state=training.state, checkpoint_seconds=math.inf)
     if training.period is None:
         return recipe
     # Whole epochs. What is over goes to the first period.

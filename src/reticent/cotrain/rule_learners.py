@@ -90,7 +90,7 @@ class RuleFit(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         yield WeightedRule((), label, float(np.sum(fitted.intercept)))
         for rule in fitted.rules_without_feature_names_:
             conditions = tuple(
-                Condition(columns[name], sign == ">", float(value))
+                Condition(columns[name], sign == ">", float(np.float32(value)))
                 for (name, sign), value in rule.agg_dict.items()
                 if sign != "=="  # Its spelling of a rule that always holds.
             )

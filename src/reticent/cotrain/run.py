@@ -60,6 +60,11 @@ class Settings:
             return "takes no --abstain, --label-noise or --consensus. Leave them out"
         if method in ("local", "pooled", "pate") and training.period:
             return "trains in one go. Leave out --period"
+        if method == "pate" and training.shapes_gradient_noise:
+            return "leaves the gradients alone. Leave out --clip, --mechanism and --sampling"
+        recipe = training.recipe
+        if method == "dp-fedavg" and recipe and {recipe.mechanism, recipe.sampling} != {"auto"}:
+            return "has its own noise. Leave out --mechanism and --sampling"
         if method in (*_AVERAGING, "pooled") and len(learners) > 1:
             return "makes one model for all sites. Give one --learner"
         if method in _AVERAGING and not learners <= set(NETWORKS):

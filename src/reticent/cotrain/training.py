@@ -12,6 +12,8 @@ from reticent.errors import InputError
 if TYPE_CHECKING:
     from reticent.dp.recipe import Recipe
 
+_UNSET = None, "auto", "auto"
+
 
 @dataclass(frozen=True)
 class Training:
@@ -34,6 +36,11 @@ class Training:
         check_budget(self.epsilon, MIN_DELTA if self.delta is None else self.delta)
         if not self.private and (self.delta is not None or self.label_noise):
             raise InputError("A delta or label noise protects nothing without an epsilon. Give it.")
+        if self.label_noise and self.shapes_gradient_noise:
+            raise InputError(
+                "Label noise leaves the gradients alone. Leave out --clip, --mechanism and "
+                "--sampling."
+            )
         if self.period is not None and self.period < 1:
             raise InputError(f"The period must be at least one step, not {self.period}.")
         if self.period and self.recipe and self.recipe.epochs:
@@ -47,3 +54,8 @@ class Training:
     def private_gradients(self) -> bool:
         """Whether the epsilon is spent on training, so that votes are post-processing."""
         return self.private and self.label_noise is None
+
+    @property
+    def shapes_gradient_noise(self) -> bool:
+        recipe = self.recipe
+        return recipe is not None and (recipe.clip, recipe.mechanism, recipe.sampling) != _UNSET

@@ -1,0 +1,14 @@
+"""Accuracy as the same 10,000 FashionMNIST rows are spread over more and more sites."""
+
+from cotraining_cases import Case, print_lines
+from cotraining_data import Split, command_line, dealer_of
+
+CASES = [
+    Case(Split("fashion", 10_000, 10_000, sites), "mlp", method=method, rounds=5, student="mlp")
+    for sites in (5, 100, 20)
+    for method in ("fedct", "fedavg", "pate")
+]
+
+if __name__ == "__main__":
+    arguments = command_line(__doc__).parse_args()
+    print_lines(CASES, dealer_of(arguments), arguments.only)
