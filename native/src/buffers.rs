@@ -1,7 +1,7 @@
 //! Random streams and bit packing.
 
-use kernels::bits;
 use kernels::prg::Words;
+use kernels::{bits, gaussian};
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
 use pyo3::prelude::*;
 
@@ -34,15 +34,15 @@ pub(crate) use with_unsigned;
 /// Fills `out` with the first standard normal samples of the stream `(key, row, part)`.
 #[pyfunction]
 pub fn fill_gaussian(py: Python, key: [u8; 16], row: u32, part: u32, out: Floats) -> PyResult<()> {
-    let mut words = Words::new(key, (u64::from(row) << 32) | u64::from(part));
+    let stream = (u64::from(row) << 32) | u64::from(part);
     match out {
         Floats::Single(mut out) => {
             let out = out.as_slice_mut()?;
-            py.detach(|| out.fill_with(|| words.gaussian() as f32));
+            py.detach(|| gaussian::fill(key, stream, out, |x| x as f32));
         }
         Floats::Double(mut out) => {
             let out = out.as_slice_mut()?;
-            py.detach(|| out.fill_with(|| words.gaussian()));
+            py.detach(|| gaussian::fill(key, stream, out, |x| x));
         }
     }
     Ok(())
@@ -51,7 +51,7 @@ pub fn fill_gaussian(py: Python, key: [u8; 16], row: u32, part: u32, out: Floats
 #[pyfunction]
 pub fn fill_random(py: Python, key: [u8; 16], mut out: Out<u8>) -> PyResult<()> {
     let out = out.as_slice_mut()?;
-    py.detach(|| Words::new(key, 0).fill(out));
+    py.detach(|| Words::new(key, 0, 0).fill(out));
     Ok(())
 }
 

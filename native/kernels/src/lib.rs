@@ -7,6 +7,7 @@ pub mod bits;
 pub mod diagonals;
 pub mod ferret;
 pub mod field;
+pub mod gaussian;
 pub mod hash;
 mod modulus;
 mod ntt;

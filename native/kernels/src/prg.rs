@@ -1,10 +1,7 @@
 //! AES-128 in counter mode, the one source of pseudorandomness.
 
-use std::convert::Infallible;
-
 use aes::Aes128Enc;
 use aes::cipher::{Array, BlockCipherEncrypt, KeyInit};
-use rand_distr::{Distribution, StandardNormal};
 
 /// 128 bits, low word first.
 pub type Block = [u64; 2];
@@ -49,9 +46,9 @@ pub struct Words {
 }
 
 impl Words {
-    pub fn new(key: [u8; 16], stream: u64) -> Self {
+    pub fn new(key: [u8; 16], stream: u64, next_block: u64) -> Self {
         let buffer = [0; 2 * BATCH];
-        Self { cipher: Cipher::new(key), stream, next_block: 0, buffer, used: buffer.len() }
+        Self { cipher: Cipher::new(key), stream, next_block, buffer, used: buffer.len() }
     }
 
     #[inline(always)]
@@ -72,35 +69,11 @@ impl Words {
         }
     }
 
-    /// A standard normal sample, by the ziggurat method.
-    #[inline(always)]
-    pub fn gaussian(&mut self) -> f64 {
-        StandardNormal.sample(self)
-    }
-
     #[cold]
     fn refill(&mut self) {
         let blocks = bytemuck::cast_slice_mut(&mut self.buffer);
         dispatch!(self.cipher.stream(self.stream, self.next_block, blocks));
         self.next_block += BATCH as u64;
         self.used = 0;
-    }
-}
-
-impl rand_core::TryRng for Words {
-    type Error = Infallible;
-
-    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
-        Ok(self.word() as u32)
-    }
-
-    #[inline(always)]
-    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
-        Ok(self.word())
-    }
-
-    fn try_fill_bytes(&mut self, out: &mut [u8]) -> Result<(), Infallible> {
-        self.fill(out);
-        Ok(())
     }
 }

@@ -93,7 +93,7 @@ impl Ring {
 
     /// Uniform polynomials from a seed, by rejection.
     pub fn fill_uniform(&self, seed: [u8; 16], polys: &mut [u32], primes: usize) {
-        let mut words = Words::new(seed, 0);
+        let mut words = Words::new(seed, 0, 0);
         for (poly, ntt) in self.residues(polys, primes) {
             let poly = poly.as_flattened_mut();
             words.fill(bytemuck::cast_slice_mut(poly));

@@ -16,7 +16,8 @@ fn context(primes: &[u32]) -> Arc<Context> {
 
 fn theirs(residues: &[u32], context: &Arc<Context>, form: Representation) -> Poly {
     let residues: Vec<u64> = residues.iter().map(|&residue| residue.into()).collect();
-    let mut poly = Poly::try_convert_from(residues, context, false, Representation::PowerBasis).unwrap();
+    let mut poly =
+        Poly::try_convert_from(residues, context, false, Representation::PowerBasis).unwrap();
     poly.change_representation(form);
     poly
 }
@@ -53,12 +54,13 @@ fn products_are_those_of_fhe_rs() {
 
 #[test]
 fn integers_have_the_residues_of_fhe_rs() {
-    let mut words = Words::new([4; 16], 0);
+    let mut words = Words::new([4; 16], 0, 0);
     let mut integers: Vec<i64> = (0..DEGREE).map(|_| words.word() as i64 >> 4).collect();
     integers[..3].copy_from_slice(&[-1, 0, 1]);
     let mut residues = vec![0; 3 * DEGREE];
     Ring::new(&PRIMES, DEGREE).add_integers(&mut residues, &integers, &[1; 3]);
-    let poly = Poly::try_convert_from(&integers[..], &context(&PRIMES), false, Representation::PowerBasis);
+    let poly =
+        Poly::try_convert_from(&integers[..], &context(&PRIMES), false, Representation::PowerBasis);
     assert_eq!(residues, ours(poly.unwrap()));
 }
 
@@ -68,7 +70,8 @@ fn key_switching_divides_by_the_special_prime_as_fhe_rs_does() {
     let poly = random(&ring, 5, 3);
     // The first digit is the polynomial, the second is zero, and the key is all ones.
     let values = transformed(&ring, &poly);
-    let digits: Vec<u32> = values.chunks(DEGREE).flat_map(|row| [row, &[0; DEGREE]].concat()).collect();
+    let digits: Vec<u32> =
+        values.chunks(DEGREE).flat_map(|row| [row, &[0; DEGREE]].concat()).collect();
     let (key, places): (_, Vec<u32>) = (vec![1; 2 * digits.len()], (0..DEGREE as u32).collect());
     let mut out = vec![0; 4 * DEGREE];
     ring.rotate(&[0; 2 * DEGREE], &digits, &key, &places, &mut out);
