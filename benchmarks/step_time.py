@@ -5,6 +5,7 @@
 
 Give Opacus the versions of torch and transformers that Reticent has. Each contender lives in a
 process of its own, and they take turns, so that a change in the machine's speed meets them all.
+The cost of dense, fft and tree noise grows during a run: time those by `--models mlp --turns 8`.
 Inputs are synthetic. Reticent's step includes drawing the batch; the others are handed theirs.
 """
 
@@ -75,9 +76,11 @@ def stepper(name, contender, options):
     labels = torch.randint(CLASSES[name], (len(inputs),))
     optimizer = torch.optim.SGD(model.train().parameters(), lr=0.01, momentum=0.9)
     if contender not in ("plain", "opacus"):
-        # The warm-up is a run of its own, or it would take a block of noise out of the timing.
-        private_stepper(model, optimizer, (inputs, labels), "independent")()
-        return private_stepper(model, optimizer, (inputs, labels), contender)
+        step = private_stepper(model, optimizer, (inputs, labels), contender)
+        # A run that is timed whole warms up on another, or it would get a block of noise for free.
+        whole = options.turns * STEPS_A_TURN[name] == STEPS
+        (private_stepper(model, optimizer, (inputs, labels), "independent") if whole else step)()
+        return step
 
     criterion = torch.nn.CrossEntropyLoss()
     if contender == "opacus":
@@ -128,11 +131,12 @@ def take_turns(name, contender, options):
     """Reads a number of steps from each line of input, and prints the seconds that they took."""
     warnings.simplefilter("ignore")
     step = stepper(name, contender, options)
+    clock = time.process_time if options.cpu_time else time.perf_counter
     for line in sys.stdin:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(int(line)):
             step()
-        print(time.perf_counter() - start, flush=True)
+        print(clock() - start, flush=True)
 
 
 def compare(name, options):
@@ -167,6 +171,7 @@ def main():
     parser.add_argument("--mechanisms", nargs="+", default=["independent", "blt"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:

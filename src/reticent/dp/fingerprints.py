@@ -41,7 +41,9 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
         )
         yield f"{value.dtype}{list(value.shape)}".encode()
         yield flat.view(torch.uint8).numpy().data
-    elif isinstance(value, np.ndarray | np.generic):
+    elif isinstance(value, np.generic):
+        yield from _pieces(value.item())
+    elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
         yield from _pieces(value.tolist()) if value.dtype.hasobject else [value.tobytes()]
     elif isinstance(value, bytes):
