@@ -31,7 +31,7 @@ APPS = Path(__file__).parent / "federation_apps"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "flower"
 CLASSES, SITE_ROWS = 10, 100
 TABLE = f"--pool ../pool.csv --classes {','.join(map(str, range(CLASSES)))} --student tree"
-ROUNDS, FLOWER_ROUNDS = 6, 4
+ROUNDS, FLOWER_ROUNDS = 6, 3
 
 
 def write_tables(pool_rows: int, sites: int) -> None:
@@ -86,8 +86,7 @@ def https(sites: int, guessing: bool = True) -> None:
 
 def flower(module: str, sites: int) -> None:
     bundle = Path("bundle").resolve()
-    bundle.mkdir()
-    shutil.copy(APPS / f"{module}.py", bundle)
+    shutil.copytree(APPS, bundle)
     project = (EXAMPLE / "pyproject.toml").read_text()
     (bundle / "pyproject.toml").write_text(project.replace("reticent.cli.flower", module))
     run = {"coordinate": f"{TABLE} --state hub --sites {sites} --rounds {FLOWER_ROUNDS}"}
@@ -112,7 +111,7 @@ def compare_results(sites: int) -> None:
     with TemporaryDirectory(dir=".") as folder, chdir(folder):
         simulator(sites, guessing=False)
         https(sites, guessing=False)
-        simulated, networked = (read_messages(Path(out))[2] for out in ("simulated", "run"))
+        simulated, networked = (read_messages(Path(out))[-1] for out in ("simulated", "run"))
     np.testing.assert_equal(networked, simulated)
     print(f"With real trees, all votes and labels of {len(networked)} rounds are the simulator's.")
 
@@ -135,7 +134,7 @@ def main() -> None:
         for sites in given.sites:
             measure("HTTPS", sites, https)
         if not given.no_flower:
-            measure("Flower", fewest, partial(flower, "guessing"))
+            measure("Flower", fewest, partial(flower, "guessing_app"))
             measure("Flower, echo only", fewest, partial(flower, "echo"))
 
 

@@ -1,7 +1,6 @@
 """Reticent with a learner that costs nothing, and a note of the time at which each round closes."""
 
 import time
-from importlib import import_module
 from pathlib import Path
 
 from sklearn.dummy import DummyClassifier
@@ -23,9 +22,3 @@ def guess_and_time() -> None:
         return close_round(coordinator)
 
     Coordinator.close_round = timed
-
-
-if __name__ == "guessing":  # As a Flower app.
-    guess_and_time()
-    flower = import_module("reticent.cli.flower")
-    server_app, client_app = flower.server_app, flower.client_app

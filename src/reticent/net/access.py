@@ -21,7 +21,7 @@ from reticent.net.invitation import Invitation
 from reticent.store.atomic import write_file
 
 FORMAT_VERSION = 1
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _LARGEST_COUNT = 10**15
 _TABLES = (
     "CREATE TABLE endpoint (address TEXT, fingerprint TEXT, port INTEGER)",
@@ -85,7 +85,7 @@ class Access:
 
     def add(self, name: str, quota: int | None = None) -> Invitation:
         """Makes an invitation and writes its file. A revoked name can be used again."""
-        if not _NAME.fullmatch(name):
+        if not NAME.fullmatch(name):
             raise InputError(
                 f"{name!r} cannot name an invitation. Use up to 64 letters, digits, "
                 "dots, hyphens and underscores, starting with a letter or digit."

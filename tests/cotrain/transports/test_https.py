@@ -213,6 +213,11 @@ def test_a_site_that_has_voted_takes_no_other_agreement(site):
         site.ledger.accept("site-1", other.packet)
 
 
+def test_a_coordinator_cannot_name_a_site_with_a_path(site):
+    with pytest.raises(PeerError, match="cannot name a site"):
+        site.ledger.accept("../../elsewhere", site.agreement.packet)
+
+
 def test_a_pool_that_does_not_fit_its_columns_is_refused(tables):
     terms = tables[1]
     for pool in (terms.pool[:, 1:], terms.pool * np.nan, terms.pool + 100, terms.pool[:0]):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from reticent.cotrain.coordinator import CONSENSUS, Coordinator, Round
+from reticent.cotrain.coordinator import Coordinator, Round
 from reticent.cotrain.durable.agreement import Agreement
 from reticent.cotrain.durable.database import Database
 from reticent.cotrain.durable.packets import (
@@ -17,6 +17,7 @@ from reticent.cotrain.durable.packets import (
     Ballot,
     Bulletin,
     Declaration,
+    check_name,
     digest,
 )
 from reticent.cotrain.messages import Claim, Consensus, Terms, Vote
@@ -112,7 +113,7 @@ class DurableCoordinator:
 
     def receive(self, site: str, packet: bytes, admit: Callable[[], None] = lambda: None) -> None:
         """Takes a vote, for which `admit` may charge. The same bytes again change nothing."""
-        self.check_size(site, len(packet))
+        self.check_size(check_name(site), len(packet))
         ballot, labels = Ballot.unpack(packet, f"The vote of {site}")
         with self._lock:
             self._check_health()
@@ -190,8 +191,6 @@ class DurableCoordinator:
             )
         if ballot.declaration.card.stage != site:
             return "it bears another site's name. Use the invitation that --state began with"
-        if site == CONSENSUS:
-            return "a site cannot have that name"
         if self._declarations.get(site, ballot.declaration) != ballot.declaration:
             return "the site's privacy guarantee is not the one of its earlier votes"
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from reticent.cotrain.durable.agreement import Agreement
 from reticent.cotrain.durable.database import Database
-from reticent.cotrain.durable.packets import digest
+from reticent.cotrain.durable.packets import check_name, digest
 from reticent.errors import InputError, PeerError
 from reticent.store.atomic import write_file
 from reticent.store.documents import damaged
@@ -40,7 +40,7 @@ class Ledger:
             raise PeerError(self.another_run())
         self._db.run("DELETE FROM facts")
         write_file(self._agreement_file, packet, force=True, secret=True)
-        self.note("name", name)
+        self.note("name", check_name(name))
         self.note("agreement", digest(packet))
 
     def agreement(self) -> Agreement:

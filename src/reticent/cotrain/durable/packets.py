@@ -9,9 +9,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from reticent.cotrain.coordinator import CONSENSUS
 from reticent.cotrain.messages import Claim
 from reticent.dp.accounting import MAX_EPSILON, MIN_DELTA, Release
 from reticent.errors import InputError, PeerError
+from reticent.net.access import NAME
 from reticent.store.card import PrivacyCard
 from reticent.store.documents import Document
 
@@ -21,8 +23,16 @@ MAX_ROUNDS = 10_000
 MAX_HEADER_BYTES = 16_000
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-# The form of an invitation's name. It is safe in a path and on a terminal.
-Name = Annotated[str, Field(pattern="^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
+
+
+def check_name(name: object) -> str:
+    """A site's name comes from a peer, and goes into paths and logs."""
+    if not isinstance(name, str) or not NAME.fullmatch(name) or name == CONSENSUS:
+        raise PeerError(
+            f"{name!r:.70} cannot name a site. Use letters, digits, dots, hyphens and underscores."
+        )
+    return name
 
 
 def digest(content: bytes) -> str:
@@ -69,7 +79,7 @@ class Declaration(Document):
                 0.001 <= release.noise_multiplier <= 1e9
                 and 0 < release.sampling_rate <= 1
                 and 1 <= release.count <= 10**8
-                and 0 <= release.failure < (self.card.delta or 0)
+                and release.failure == 0
             ):
                 raise ValueError("it describes noise that no run adds")
         return self

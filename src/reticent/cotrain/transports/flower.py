@@ -16,6 +16,7 @@ from reticent.cotrain.durable.coordinator import DurableCoordinator, LateVoteErr
 from reticent.cotrain.durable.endings import Output, end_site
 from reticent.cotrain.durable.holding import SiteJob
 from reticent.cotrain.durable.ledger import Ledger
+from reticent.cotrain.durable.packets import check_name
 from reticent.cotrain.durable.site import DurableSite
 from reticent.errors import PeerError
 
@@ -113,9 +114,7 @@ class Relay:
         if reply.has_error():
             raise PeerError(f"It failed. {reply.error.reason!r:.200}")
         record = reply.content.config_records.get(_RECORD, ConfigRecord())
-        site, members = record.get("site"), self.coordinator.claims.keys()
-        if not isinstance(site, str) or not site.isprintable():
-            raise PeerError("Its reply names no site.")
+        site, members = check_name(record.get("site")), self.coordinator.claims.keys()
         if site not in members and self._is_everyone(members):
             raise PeerError(f"The run already has its {len(members)} sites, and {site} is not one.")
         if "ballot" not in record:
