@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -198,9 +199,29 @@ def test_a_plan_for_another_stride_with_false_figures_is_accounted_afresh(name, 
     assert trainer.guarantee.epsilon == pytest.approx(gaussian_epsilon(mu), rel=1e-4)
 
 
+@pytest.mark.usefixtures("impulses")
+@pytest.mark.parametrize("name", ["auto", *NAMES])
+def test_batches_are_drawn_the_way_that_is_accounted(name):
+    contributions, _, trainer = released(STEPS, mechanism=name, epsilon=0.5)
+    by_epoch = contributions.reshape(EPOCHS, STRIDE, ROWS) > CLIP / 2
+    never_reshuffled = (by_epoch == by_epoch[0]).all() and (by_epoch.sum(axis=1) == 1).all()
+    assert never_reshuffled == (trainer.guarantee.release.sampling_rate == 1)
+    assert never_reshuffled == (trainer.guarantee.sampling == "fixed")
+
+
+def test_seeding_every_global_generator_repeats_no_noise():
+    runs = []
+    for _ in range(2):
+        random.seed(0)
+        np.random.seed(0)
+        torch.manual_seed(0)
+        runs.append(released(2000, mechanism="blt")[1][0])
+    assert abs(np.corrcoef(runs)[0, 1]) < 6 / 2000**0.5
+
+
 def sampled_precision(options):
-    """A variance from 200,000 samples has a relative deviation of 0.3%. The tests allow 2% in ε,
-    which is about half as sensitive, and which leaves room for the bias of taking a maximum."""
+    """A variance from 200,000 samples has a relative deviation of 0.3%, and ε about half of that.
+    The tests allow 2%, which leaves room for the bias of absolute values and of a maximum."""
     _, noise, trainer = released(SAMPLES, **options)
     # Parts of the stream that repeated each other would cancel in a difference of coordinates.
     assert len(np.unique(noise[0] + 1j * noise[1])) == SAMPLES

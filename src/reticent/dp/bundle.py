@@ -41,5 +41,5 @@ def _checksum(content: Mapping[str, NDArray[Any]]) -> bytes:
     digest = hashlib.sha256()
     for name, array in sorted(content.items()):
         digest.update(f"{name}{array.shape}{array.dtype}".encode())
-        digest.update(array)
+        digest.update(array.data)
     return digest.digest()

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reticent.dp.accounting import Release
 from reticent.errors import InputError
+
+Sampling = Literal["fixed", "poisson", "separated"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class FixedOrder:
 
     steps: int
     stride: int
-    name = "fixed"
+    name: ClassVar[Sampling] = "fixed"
 
     @property
     def separation(self) -> int:
@@ -45,7 +48,7 @@ class Separated:
     steps: int
     separation: int
     most_participations: int
-    name = "separated"
+    name: ClassVar[Sampling] = "separated"
 
     def __post_init__(self) -> None:
         if self.separation > self.stride:
@@ -74,7 +77,7 @@ class Poisson:
     steps: int
     rate: float
     groups: int = 1
-    name = "poisson"
+    name: ClassVar[Sampling] = "poisson"
 
     def __post_init__(self) -> None:
         if self.groups > most_groups(self.rate):

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +10,7 @@ from pydantic import Field
 from reticent.dp.bundle import pack, unpack
 from reticent.dp.mechanisms import MECHANISMS
 from reticent.dp.mechanisms.base import Settings
-from reticent.dp.participation import FixedOrder, Participation, Poisson, Separated
+from reticent.dp.participation import FixedOrder, Participation, Poisson, Sampling, Separated
 from reticent.dp.plans import Plan, assess
 from reticent.dp.request import Options
 from reticent.dp.workloads import MAX_STEPS, Workload
@@ -27,7 +27,7 @@ class _Header(Document):
     decoder: str | None
     momentum: float
     cooldown: float
-    sampling: Literal["fixed", "poisson", "separated"]
+    sampling: Sampling
     # The fields of the three kinds of participation.
     steps: _Count
     stride: _Count = 1
@@ -49,7 +49,7 @@ def plan_to_bytes(plan: Plan) -> bytes:
         mechanism=plan.mechanism,
         momentum=plan.workload.momentum,
         cooldown=plan.workload.cooldown,
-        sampling=plan.sampling,
+        sampling=plan.participation.name,
         **asdict(plan.factorization.settings()),
         **asdict(plan.participation),
     )

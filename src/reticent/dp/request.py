@@ -3,13 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import get_args
 
 from reticent.dp.accounting import Release, check_budget
-from reticent.dp.participation import FixedOrder, Participation, Poisson, Separated, most_groups
+from reticent.dp.participation import (
+    FixedOrder,
+    Participation,
+    Poisson,
+    Sampling,
+    Separated,
+    most_groups,
+)
 from reticent.dp.workloads import Workload
 from reticent.errors import InputError
 
-SAMPLINGS = ("fixed", "poisson", "separated")
+SAMPLINGS: tuple[str, ...] = get_args(Sampling)
 MOST_DEFAULT_BANDS = 1024
 
 

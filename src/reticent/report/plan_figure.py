@@ -16,7 +16,7 @@ def plan_figure(plan: Plan) -> Figure:
     steps = plan.workload.steps
     shown = steps if steps <= MOST_STEPS_SHOWN else MOST_STEPS_SHOWN // 2
     figure = Figure(figsize=(13, 7.5), layout="constrained")
-    above, below = figure.subfigures(2)
+    above, below = figure.subfigures(2, squeeze=False)[:, 0]
     axes = above.subplot_mosaic("ABC")
     part = f" (matrices: the first {shown:,})" if shown < steps else ""
     figure.suptitle(f"{plan.title}, {steps:,} steps{part}")

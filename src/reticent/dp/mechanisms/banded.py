@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from reticent.dp.cache import cached
@@ -29,6 +30,8 @@ _WORK, _QUICK_WORK, _MOST_WORK_TO_ASSESS, _STEP_WORK = 1e10, 6e8, 2e10, 5000
 _MOST_ENTRIES = 50_000_000
 _FEWEST_ITERATIONS, _MOST_ITERATIONS, _MOST_QUICK_ITERATIONS = 10, 300, 50
 _SHORTEST_BLOCK = 32
+
+_Places = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +112,7 @@ def _rows(diagonals: Array, first: int, count: int) -> Array:
     return rows
 
 
-def _entries(bands: int, first: int, count: int) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _entries(bands: int, first: int, count: int) -> tuple[_Places, _Places]:
     """Where the entries of those rows lie, in `_rows` and among the diagonals."""
     row, lag = np.nonzero(first + np.arange(count)[:, None] >= np.arange(bands))
     return (row, row - lag + bands - 1), (lag, first + row - lag)

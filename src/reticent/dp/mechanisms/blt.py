@@ -144,12 +144,12 @@ def _squared_sensitivity(
 
     now = np.concatenate([weights, np.ones((count, 1))], axis=1)[:, :, None]
     after = np.concatenate([np.eye(states) * decays[:, None], np.ones((count, states, 1))], axis=2)
-    after *= weights[:, :, None]
+    onward = weights[:, :, None] * after
     pairs = decays[:, :, None] * decays[:, None, :]
 
     def energy(moments: Complex, length: int) -> Complex:
         tail = (1 - pairs ** (length - 1)) / (1 - pairs)
-        return (moments * (now @ now.mT + after.mT @ tail @ after)).sum(axis=(1, 2))
+        return (moments * (now @ now.mT + onward.mT @ tail @ onward)).sum(axis=(1, 2))
 
     return energy(before_last, gap) + energy(last @ last.mT, steps - (most - 1) * gap)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cholesky, toeplitz
 
 from reticent.dp.mechanisms.stamped import ClosedForm
@@ -35,7 +36,7 @@ class Fourier(ClosedForm):
         # Circulants commute, so the fast decoder of prefix sums has BBᵀ = CᵀC.
         return np.diff(cholesky(self.gram(), lower=True), axis=0, prepend=0)
 
-    def _spectrum(self) -> Array:
+    def _spectrum(self) -> NDArray[np.complex128]:
         spectrum = np.fft.rfft(np.ones(self.size), 2 * self.size)
         spectrum[2::2] = 0  # Exactly, since a square root would magnify the rounding.
         return spectrum

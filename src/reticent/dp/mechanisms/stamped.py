@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
+from scipy.linalg import block_diag, cho_factor, cho_solve, cholesky, solve_triangular
 
 from reticent.dp.mechanisms.base import Brief, Mechanism, Settings
 from reticent.dp.noise import regenerated
@@ -96,10 +96,10 @@ class Stamped(Mechanism):
         return self.covariance_factor()
 
     def encoder(self, steps: int) -> Array:
-        return np.kron(np.eye(-(-steps // self.size)), self.stamp())[:, :steps]
+        return block_diag(*[self.stamp()] * -(-steps // self.size))[:, :steps]
 
     def left_inverse(self, steps: int) -> Array:
-        return np.kron(np.eye(-(-steps // self.size)), self.stamp_inverse())[:steps]
+        return block_diag(*[self.stamp_inverse()] * -(-steps // self.size))[:steps]
 
     def sensitivity(self, participation: Participation) -> float:
         if not isinstance(participation, FixedOrder):
