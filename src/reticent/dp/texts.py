@@ -89,7 +89,8 @@ def text_trainer(
     # Most words are in no batch, and their vectors would receive noise alone.
     model.net.get_input_embeddings().requires_grad_(protection.epsilon == np.inf)
     examples = Examples(list(zip(rows, targets.tolist(), strict=True)), _losses, collate)
-    defaults = text_defaults(protection.units(len(rows)), protection.epsilon)
+    units, width = protection.units(len(rows)), model.head.in_features
+    defaults = text_defaults(units, protection.epsilon, width)
     return build_trainer(model.net, examples, recipe, defaults, protection)
 
 
