@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,3 +90,16 @@ def test_a_word_is_predicted_from_the_words_before_it_alone():
 )
 def test_bad_input_is_refused(options, message):
     assert message in refused(f"{QUICK} {options}")
+
+
+def test_a_first_line_that_is_taken_for_a_header_is_not_published(files):
+    Path("lines.txt").write_text("Ann tested positive\n" + "red green blue\n" * 300)
+    train(f"{QUICK.replace('--text line', '')} --epsilon 8", "lines.txt")
+    assert "positive" not in str(published())
+
+
+def test_a_refused_estimate_is_not_drawn_again_from_the_same_state(files):
+    files.assign(line=[f"w{i}" for i in range(len(files))]).to_csv("rows.csv", index=False)
+    assert "Too few rows" in refused(f"{QUICK} --epsilon 8 --state state")
+    files.to_csv("rows.csv", index=False)  # A second draw would pass on these rows.
+    assert "Too few rows" in refused(f"{QUICK} --epsilon 8 --state state")

@@ -236,3 +236,10 @@ def test_arrays_are_named_after_a_colon(tmp_path):
         read_table(tmp_path / "a.npz")
     with pytest.raises(InputError, match="plain arrays"):
         read_table(f"{tmp_path}/a.npz:objects")
+
+
+def test_one_row_in_another_character_set_cannot_change_how_the_rest_are_read(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_bytes(CLEAN.encode() + "3,Genève,ill\n".encode("cp1252"))
+    with pytest.raises(InputError, match="mixes UTF-8 with another character set"):
+        read_table(path, SCHEMA)

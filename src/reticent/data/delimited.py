@@ -69,7 +69,15 @@ def _json_record(line: str, place: str) -> dict[str, object]:
 
 def _read_text(path: Path) -> str:
     # A byte-order mark decides; without one, UTF-8 if the bytes are valid as such.
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    content = path.read_bytes()
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup
+    # Otherwise one stray row would change how all the others are read.
+    if (
+        decoded.original_encoding == "windows-1252"
+        and not content.decode(errors="ignore").isascii()
+    ):
+        raise InputError(f"{path} mixes UTF-8 with another character set. Save all of it as UTF-8.")
     if text is None or "\0" in text:
         raise InputError(f"{path} holds bytes that are not text. Save it as UTF-8 CSV or xlsx.")
     return text

@@ -101,14 +101,14 @@ class Loader:
     def together(self, indices: Indices) -> Any:
         """An ordinary batch."""
         leaves, structure = self._flat(indices)
-        return structure.batch(leaves)
+        return structure.batch(self._moved(leaves))
 
     def apart(self, indices: Indices) -> list[Stack]:
         if not len(indices):
             return []
         if self.is_tensors:
             leaves, structure = self._flat(indices)
-            return [Stack([leaf.unsqueeze(1) for leaf in leaves], structure, len(indices))]
+            return [Stack([x.unsqueeze(1) for x in self._moved(leaves)], structure, len(indices))]
         alike: dict[tuple[Structure, Hashable], list[list[Any]]] = defaultdict(list)
         for position, index in enumerate(indices.reshape(-1, 1)):
             leaves, structure = self._flat(index)
@@ -118,8 +118,9 @@ class Loader:
                 for x in leaves
             ]
             alike[structure, tuple(shapes)].append(leaves)
+        # Stacked first: a copy to an accelerator waits for it, however small.
         return [
-            Stack([_stack(leaf) for leaf in zip(*examples, strict=True)], structure, len(examples))
+            Stack(self._moved(map(_stack, zip(*examples, strict=True))), structure, len(examples))
             for (structure, _), examples in alike.items()
         ]
 
@@ -137,8 +138,10 @@ class Loader:
             batch = (self.collate or default_collate)([self.dataset[i] for i in indices.tolist()])
         wrapper = type(batch) if isinstance(batch, UserDict) else None
         leaves, tree = tree_flatten(batch.data if wrapper else batch)
-        moved = [leaf.to(self.device) if hasattr(leaf, "to") else leaf for leaf in leaves]
-        return moved, Structure(tree, wrapper)
+        return leaves, Structure(tree, wrapper)
+
+    def _moved(self, leaves: Iterable[Any]) -> list[Any]:
+        return [leaf.to(self.device) if hasattr(leaf, "to") else leaf for leaf in leaves]
 
 
 def split(indices: Indices, most: int | None) -> list[Indices]:

@@ -19,6 +19,7 @@ from reticent.data.encoding import on_scale
 from reticent.data.schema import Column, Schema
 from reticent.data.spelling import category_key
 from reticent.dp.accounting import MIN_DELTA, MIN_EPSILON, Release, calibrate
+from reticent.dp.paid import TooFewRowsError
 from reticent.dp.statistics import Statistics
 from reticent.dp.workloads import Array
 from reticent.errors import InputError
@@ -69,14 +70,14 @@ def estimate_schema(
         if column := _Estimator(rows, name, schema, statistics, share).column():
             columns[name] = column
         elif schema.is_label(name):
-            raise InputError(
+            raise TooFewRowsError(
                 f"Too few rows share a value of {name!r} to learn its classes or scale privately. "
                 "List the classes with --classes; to predict a number, use --task regress and "
                 "give its range in the schema."
             )
     unusable = [name for name in gaps if name not in columns]
     if unusable and len(unusable) == len(gaps.keys() | schema.inputs().keys()) - bool(bonus):
-        raise InputError(
+        raise TooFewRowsError(
             f"{len(rows)} rows are too few to learn an encoding privately at epsilon {epsilon:g}. "
             "Describe the columns with --schema (`reticent schema` drafts one), or give --public."
         )

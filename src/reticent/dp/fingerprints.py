@@ -1,9 +1,7 @@
 """Hashes that tell whether two processes, or a run and its checkpoint, mean the same things."""
 
 import hashlib
-import random
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ import torch
 from torch import Tensor
 
 from reticent.dp.batches import Loader, split
+from reticent.dp.clipping.guards import reseed, secluded
 
 _ROWS_AT_ONCE = 256
 
@@ -28,7 +27,8 @@ def fingerprint(values: Iterable[Any]) -> str:
 def data_fingerprint(loader: Loader) -> str:
     """Of every row as the loss gets it, in the dataset's order. It reads the whole dataset."""
     chunks = split(np.arange(len(loader)), _ROWS_AT_ONCE)
-    with _same_augmentation():
+    with secluded(loader.device):
+        reseed(loader.device, b"")  # Rows that are augmented at random must hash alike each time.
         if loader.is_tensors:
             return fingerprint(map(loader.together, chunks))
         return fingerprint(loader.together(row) for rows in chunks for row in rows[:, None])
@@ -58,18 +58,3 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
         yield from _pieces(vars(value))
     else:
         yield repr(value).encode()
-
-
-@contextmanager
-def _same_augmentation() -> Iterator[None]:
-    """Rows that are augmented at random must hash alike each time."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([]):
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

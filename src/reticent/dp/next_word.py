@@ -20,7 +20,7 @@ from reticent.dp.accounting import Release
 from reticent.dp.defaults import word_defaults
 from reticent.dp.estimate import EPSILON_SHARE, estimate_release
 from reticent.dp.job import Job, Run, Scores
-from reticent.dp.paid import Answer
+from reticent.dp.paid import Answer, TooFewRowsError
 from reticent.dp.recipe import NO_CLASS, Examples, build_trainer
 from reticent.dp.statistics import Statistics
 from reticent.errors import InputError
@@ -97,13 +97,14 @@ def _vocabulary(rows: pd.DataFrame, job: Job, run: Run) -> list[str]:
         sets = [commonest_words(own, _WORDS_A_UNIT) for own in texts.values()]
         words = Statistics(release).union(sets, _WORDS_A_UNIT, share=1.0)[:MAX_WORDS]
         if len(words) < 2:
-            raise InputError(
+            raise TooFewRowsError(
                 f"Too few {'rows' if job.user is None else 'users'} share their words to learn a "
                 f"vocabulary privately at epsilon {epsilon:g}. Give a public text with --public."
             )
         return {"words": words}, release
 
-    return run.pay([column], {}, estimate)["words"]
+    # Not the column's name: no label confirms the header, so that may be a private first line.
+    return run.pay(["the text"], {"column": column}, estimate)["words"]
 
 
 def _collate(texts: list[list[int]]) -> Tensor:

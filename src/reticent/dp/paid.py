@@ -16,10 +16,13 @@ Answer = dict[str, Any]
 _FILE = "estimate.json"
 
 
+class TooFewRowsError(InputError):
+    """An outcome of the noise. Trying again until it passes would spend the budget each time."""
+
+
 class _Paid(Document):
     question_sha256: str
-    answer: Answer
-    release: Release
+    outcome: tuple[Answer, Release] | str  # Text is a refusal.
 
 
 def pay_once(
@@ -31,8 +34,10 @@ def pay_once(
     path = state_folder(state) / _FILE
     digest = hashlib.sha256(json.dumps(question).encode()).hexdigest()
     if not path.exists():
-        answer, release = estimate()
-        paid = _Paid(question_sha256=digest, answer=answer, release=release)
+        try:
+            paid = _Paid(question_sha256=digest, outcome=estimate())
+        except TooFewRowsError as refusal:
+            paid = _Paid(question_sha256=digest, outcome=str(refusal))
         write_json(path, paid.to_json(), secret=True)
     paid = _Paid.parse(read_json(path), str(path))
     if paid.question_sha256 != digest:
@@ -40,4 +45,6 @@ def pay_once(
             f"{state} holds a run with other rows, columns or another budget. Repeat that run's "
             "command, or give --state a new folder."
         )
-    return paid.answer, paid.release
+    if isinstance(paid.outcome, str):
+        raise TooFewRowsError(paid.outcome)
+    return paid.outcome

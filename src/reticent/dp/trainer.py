@@ -34,7 +34,8 @@ class Trainer:
 
     `loss(model, batch)` gives one loss per example. The guarantee covers the model and the
     optimizer after every step; it does not cover what the loss itself prints or keeps. `spent`
-    lists earlier releases from the same rows, which then count towards `epsilon`.
+    lists all earlier releases from the same rows, for the same unit, which then count towards
+    `epsilon`.
 
     With `users`, one id a row, it is users that are counted, drawn and clipped. With `state`, a
     secret folder, the run resumes from there, and each step is durable before you see it. A

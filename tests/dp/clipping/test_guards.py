@@ -1,6 +1,7 @@
 """No example reaches the model by more than one clipped gradient."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -197,3 +198,35 @@ def test_a_plain_attribute_carries_nothing_from_one_example_to_the_next():
     found = clipped_sum(model, data, 0.1)
     assert model.last == 0
     torch.testing.assert_close(found, clip_and_sum(brute_force(model.a, data, squares), 0.1))
+
+
+def test_a_plain_tensor_that_is_changed_in_place_carries_nothing_between_examples():
+    def centred(net, x):
+        net.mean.lerp_(x.mean(dim=(0, 1)), 0.5)
+        return net.layer(x - net.mean)
+
+    model, rows = Net(centred, layer=dense(), mean=torch.zeros(6)), torch.randn(8, 3, 6)
+    rest = clipped_sum(model, TensorDataset(rows), 1.0)
+    with_outlier = clipped_sum(model, TensorDataset(torch.cat([1e3 + rows[:1], rows])), 1.0)
+    assert (with_outlier - rest).norm() <= 1.001
+    assert not model.mean.any()
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(()).item()])
+def test_augmentation_follows_no_seed_and_leaves_the_callers_generators_alone(draw):
+    class Augmented(list):
+        def __getitem__(self, index):
+            return (torch.full((3, 6), draw()),)
+
+    def after_seeding(action):
+        random.seed(0)
+        np.random.seed(0)
+        torch.manual_seed(0)
+        return action(), draw()
+
+    model = dense()
+    first, second = (
+        after_seeding(lambda: clipped_sum(model, Augmented([0] * 4), 1.0)) for _ in "ab"
+    )
+    assert not torch.equal(first[0], second[0])
+    assert first[1] == after_seeding(lambda: None)[1]

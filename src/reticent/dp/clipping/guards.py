@@ -1,6 +1,7 @@
 """Closes the ways, other than its clipped gradient, by which an example could reach the model."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -62,6 +63,8 @@ def unchanged(model: nn.Module, copies: dict[str, Tensor]) -> Iterator[None]:
 def forgetful(model: nn.Module) -> Iterator[None]:
     """Puts the modules' plain attributes back, so that none carries one example to the next."""
     saved = [(vars(module), dict(vars(module))) for module in model.modules()]
+    for attributes, entries in saved:  # Copies, since a tensor can be changed in place.
+        attributes.update({name: x.clone() for name, x in entries.items() if isinstance(x, Tensor)})
     try:
         yield
     finally:
@@ -72,7 +75,7 @@ def forgetful(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def secluded(device: torch.device) -> Iterator[None]:
-    """Keeps the caller's settings from the bound on a norm, and the rows from their generator.
+    """Keeps the caller's settings from the bound on a norm, and the rows from their generators.
 
     Rounding to 10 bits, as autocast and TF32 do, could make a long gradient look short.
     """
@@ -80,6 +83,7 @@ def secluded(device: torch.device) -> Iterator[None]:
     coarse = [(b, b.fp32_precision) for b in backends if b.fp32_precision not in ("none", "ieee")]
     for backend, _ in coarse:
         backend.fp32_precision = "ieee"
+    python, numpy = random.getstate(), np.random.get_state()
     try:
         with (
             torch.random.fork_rng(
@@ -89,13 +93,21 @@ def secluded(device: torch.device) -> Iterator[None]:
         ):
             yield
     finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
         for backend, precision in coarse:
             backend.fp32_precision = precision
 
 
 def reseed(device: torch.device, secret: bytes) -> None:
-    """Secret randomness for dropout: from a known stream, one example would shift others' masks."""
-    seed = int.from_bytes(hashlib.sha256(secret).digest()[:8])
+    """Secret randomness for dropout and augmentation, from each generator that they might use.
+
+    In a known stream, one example could shift what all later ones draw.
+    """
+    digest = hashlib.sha256(secret).digest()
+    random.seed(digest)
+    np.random.seed(np.frombuffer(hashlib.sha256(digest).digest(), np.uint32))
+    seed = int.from_bytes(digest[:8])
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         with torch.accelerator.device_index(device.index):
