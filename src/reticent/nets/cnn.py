@@ -13,6 +13,8 @@ _SHRINKAGE = 2 ** len(_CHANNELS)
 class ConvNet(RowNet):
     """Three blocks of two tanh convolutions and a max pool, then a dense tanh layer."""
 
+    image: ImageShape
+
     def __init__(self, image: ImageShape, outputs: int) -> None:
         super().__init__()
         self.image, self.outputs = image, outputs

@@ -136,7 +136,7 @@ class TextModel:
             write_card(staging, card)
 
 
-def _load(folder: Path, **settings: object) -> tuple[Any, Any, list[str]]:
+def _load(folder: Path, **settings: Any) -> tuple[Any, Any, list[str]]:
     """The network, the tokenizer and the names of the weights that the folder lacks."""
     logging.disable_progress_bar()
     verbosity = logging.get_verbosity()
