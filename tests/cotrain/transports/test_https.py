@@ -151,6 +151,15 @@ def test_a_slow_site_misses_one_round_only(hub):
     assert hub.line(3).vote(hub.ballot(ZEROS, 3, round=2))
 
 
+def test_a_quota_counts_votes(hub):
+    hub.access.add("site-4", quota=1)
+    for number in (1, 4):
+        hub.line(number).vote(hub.ballot(number=number))
+    hub.advance()
+    with pytest.raises(PeerError, match="0 left of its quota"):
+        hub.line(4).vote(hub.ballot(number=4, round=2))
+
+
 def test_a_site_cannot_change_its_guarantee_or_claim_impossible_noise(hub):
     words = dict.fromkeys(("unit", "adjacency", "mechanism", "sampling"), "x")
     card = PrivacyCard(stage="site-1", epsilon=1, delta=1e-5, **words)
