@@ -98,6 +98,13 @@ def test_a_rare_class_is_not_published(files):
     assert "secret" not in str(published())
 
 
+def test_the_texts_of_one_user_count_as_one(files):
+    files.assign(author=np.arange(800) % 10).to_csv("rows.csv", index=False)
+    options = "--text review --label verdict --classes liked,hated --user author"
+    result, model = train(f"{QUICK} {options} --epsilon 1")
+    assert (result["unit"], model.card["details"]["users"]) == ("user", 10)
+
+
 def test_max_tokens_cuts_what_is_learnt(files):
     files.assign(review="the plot " + files.review).to_csv("rows.csv", index=False)
     options = f"{LEARN} --text review --label verdict --epsilon inf --test rows.csv --max-tokens 4"
