@@ -1,4 +1,4 @@
-"""One line of a co-training table: a method with default settings, averaged over splits."""
+"""One line of a co-training table: a method, averaged over splits."""
 
 import math
 import warnings
@@ -12,6 +12,7 @@ from reticent.cotrain.consensus import Rule
 from reticent.cotrain.run import Run, Settings, run_federation
 from reticent.cotrain.tables import Tables
 from reticent.cotrain.training import Training
+from reticent.dp.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Case:
     abstain: bool = False
     rule: str = "majority"
     student: str = "linear"
+    epochs: int | None = None
 
     def __str__(self) -> str:
         notes = [self.method, f"ε = {self.epsilon:g}" * (self.epsilon < math.inf)]
@@ -34,7 +36,8 @@ class Case:
     def run(self, tables: Tables, seed: int) -> Run:
         sites = len(tables.sites)
         learners = tuple((self.learners.split(",") * sites)[:sites])
-        training = Training(self.epsilon, seed=seed, abstain=self.abstain)
+        recipe = Recipe(epochs=self.epochs) if self.epochs else None
+        training = Training(self.epsilon, recipe=recipe, seed=seed, abstain=self.abstain)
         rule = Rule(self.rule)
         settings = Settings(learners, self.student, self.rounds, training, self.method, rule)
         with warnings.catch_warnings(action="ignore"):  # Equal rows turn up in pool and site.

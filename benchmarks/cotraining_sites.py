@@ -4,7 +4,14 @@ from cotraining_cases import Case, print_lines
 from cotraining_data import Split, command_line, dealer_of
 
 CASES = [
-    Case(Split("fashion", 10_000, 10_000, sites), "mlp", method=method, rounds=5, student="mlp")
+    Case(
+        Split("fashion", 10_000, 5000, sites),
+        "mlp",
+        method=method,
+        rounds=3,
+        student="mlp",
+        epochs=10,
+    )
     for sites in (5, 100, 20)
     for method in ("fedct", "fedavg", "pate")
 ]

@@ -15,12 +15,13 @@ DIGITS = Case(Split("digits", 700, 700, skew=(0.1,)), "mlp", 3)
 FASHION = Case(Split("fashion", 10_000, 20_000, skew=(0.1,)), "mlp", rounds=5)
 MIXED = [replace(FASHION, split=replace(FASHION.split, skew=(100, alpha))) for alpha in (2, 0.01)]
 CASES = [
+    replace(DIGITS, abstain=True),
     replace(FASHION, abstain=True),
-    *replace(DIGITS, abstain=True).beside("fedct", "fedavg", "pooled"),
-    replace(DIGITS, rule="dawid-skene"),
+    *MIXED,
+    *DIGITS.beside("fedavg", "pooled"),
     FASHION,
-    *(line for case in MIXED for line in case.beside("fedavg")),
-    replace(FASHION, method="fedavg"),
+    replace(DIGITS, rule="dawid-skene"),
+    *(replace(case, method="fedavg") for case in (FASHION, *MIXED)),
 ]
 
 

@@ -154,6 +154,7 @@ def test_an_earlier_run_is_replaced_only_by_force():
         (["--learner", "bush"], "no learner 'bush'"),
         (["--student", "bush"], "no learner 'bush'"),
         (["--learner", "cnn"], "one image a row"),
+        (["--student", "some/encoder"], "reads text"),
         (["--method", "gossip"], "no method 'gossip'"),
         (["--method", "fedavg", "--learner", "tree"], "averages weights"),
         (["--method", "distill", "--learner", "tree"], "soft labels"),

@@ -57,7 +57,7 @@ def test_far_rows_equal_a_search_of_all_distances():
     own, pool = (blobs(count, count)[0].astype(np.float32) for count in (40, 200))
     apart = np.linalg.norm(own[:, None] - own, axis=2) + np.diag([np.inf] * 40)
     away = np.linalg.norm(pool[:, None] - own, axis=2).min(axis=1)
-    expected = away > np.quantile(apart.min(axis=1), 0.9)
+    expected = away > np.quantile(apart.min(axis=1), 0.5)
     assert 0 < expected.sum() < 200
     assert (far_rows(np.repeat(own, 2, axis=0), pool) == expected).all()
     assert far_rows(own[:1], own[:3]).tolist() == [False, True, True]

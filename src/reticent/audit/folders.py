@@ -104,7 +104,7 @@ def audit(
             attacks = traffic.attack(
                 candidates, shadows(learner), learner, int(rng.integers(2**31))
             )
-        except (KeyError, ValueError, RuntimeError) as error:
+        except (LookupError, ValueError, RuntimeError) as error:
             raise damaged(subject.folder / MESSAGES, f"they do not fit the run: {error}") from error
         findings += _judge(traffic.kind, traffic.sites, attacks, candidates)
     return findings
@@ -131,9 +131,8 @@ def _warn_if_told_apart_blind(candidates: Candidates, rng: np.random.Generator) 
     for group in candidates.split(np.arange(len(known))):
         fitted[group[::2]] = True
     guesses = guesser.fit(known[fitted], candidates.is_member[fitted]).predict_proba(known)[:, 1]
-    area = auc(
-        *(guesses[~fitted & (candidates.is_member == side)] for side in (True, False)), 0.002
-    )
+    member = candidates.is_member
+    area = auc(guesses[~fitted & member], guesses[~fitted & ~member], error_rate=0.002)
     if area.low > 0.5:
         warnings.warn(
             f"Members and non-members can be told apart without any model (AUC {area.value:.2f}), "

@@ -6,14 +6,15 @@ from sklearn.neighbors import NearestNeighbors
 
 from reticent.cotrain.features import Features
 
-# The share of a site's own rows that count as near to their nearest neighbour.
-NEAR_SHARE = 0.9
+# The share of a site's own rows that count as near to their nearest neighbour. With much more,
+# sites that hold one class outvote the site that knows a similar one.
+NEAR_SHARE = 0.5
 # The share of the pool on which a differentially private site abstains.
 UNSURE_SHARE = 0.5
 
 
 def far_rows(own: Features, pool: Features) -> NDArray[np.bool_]:
-    """Pool rows that lie farther from the site's rows than those mostly do from each other."""
+    """Pool rows that lie farther from the site's rows than those typically do from each other."""
     distinct = np.unique(own, axis=0)
     if len(distinct) < 2:
         return ~(pool == distinct).all(axis=1)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from reticent.cotrain.features import features_of
 from reticent.cotrain.labels import Labels
 from reticent.cotrain.messages import Terms
+from reticent.cotrain.names import NETWORKS
 from reticent.cotrain.rows import Rows, is_text
 from reticent.cotrain.training import Training
 from reticent.dp.recipe import Protection, Recipe, table_trainer
@@ -99,6 +100,10 @@ class Encoder:
 
         targets = labels.astype(np.int64)
         return text_trainer(self.model, self.prepare(rows), targets, recipe, protection)
+
+
+def architecture_of(kind: str, terms: Terms, training: Training) -> Architecture:
+    return (BuiltIn if kind in NETWORKS else Encoder)(kind, terms, training)
 
 
 def _long_enough_for_a_pool(recipe: Recipe, rows: int) -> Recipe:

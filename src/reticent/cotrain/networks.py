@@ -17,10 +17,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.cotrain.architectures import Architecture, BuiltIn, Encoder
+from reticent.cotrain.architectures import architecture_of
 from reticent.cotrain.labels import UNLABELLED, Labels
 from reticent.cotrain.messages import Claim, Consensus, Terms
-from reticent.cotrain.names import NETWORKS
 from reticent.cotrain.rows import Rows, count_rows
 from reticent.cotrain.training import Training
 from reticent.dp.recipe import Protection, Recipe
@@ -46,11 +45,9 @@ class NetworkLearner:
     def __init__(
         self, kind: str, rows: Rows, labels: Labels, terms: Terms, training: Training
     ) -> None:
-        self._architecture: Architecture = (BuiltIn if kind in NETWORKS else Encoder)(
-            kind, terms, training
-        )
+        self._architecture = architecture_of(kind, terms, training)
         self.model, self._net = self._architecture.model, self._architecture.net
-        self._terms, self._period = terms, training.period
+        self._terms, self._period, self._abstains = terms, training.period, training.abstain
         self._pool = self._architecture.prepare(terms.pool)
         self._seed = secrets.randbits(64) if training.seed is None else training.seed
         self._repeatable = not training.private
@@ -160,9 +157,14 @@ class NetworkLearner:
             return None
         wanted = torch.tensor(targets, dtype=torch.float32 if soft else torch.int64)
 
+        chances = None
+        if self._abstains:  # Abstention thins out some classes far more than others.
+            chances = 1 / np.bincount(targets[usable])[targets[usable]]
+            chances /= chances.sum()
+
         def loss(net: nn.Module) -> Tensor:
             sampler = np.random.default_rng([self._seed, self._trainer.completed])
-            picked = sampler.choice(usable, self._architecture.pool_batch)
+            picked = sampler.choice(usable, self._architecture.pool_batch, p=chances)
             logits = self._architecture.forward(net, self._pool, picked)
             return nn.functional.cross_entropy(logits, wanted[picked].to(logits.device))
 

@@ -14,6 +14,13 @@ from reticent.cotrain.features import features_of
 from reticent.cotrain.rows import Rows
 from reticent.store.rule_model import Condition, RuleSet, WeightedRule
 
+_SMALL_TREES = {
+    "max_depth": 3,
+    "learning_rate": 0.1,
+    "colsample_bynode": 0.3,
+    "min_child_weight": 0.5,
+}
+
 
 class Boosted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """XGBoost (Chen and Guestrin, KDD 2016); by default with trees that suit small sites."""
@@ -24,7 +31,7 @@ class Boosted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Rows, y: NDArray[Any]) -> Self:
         from xgboost import XGBClassifier
 
-        default = XGBClassifier(max_depth=4, learning_rate=0.15, random_state=self.random_state)
+        default = XGBClassifier(**_SMALL_TREES, random_state=self.random_state)
         self.classes_, numbers = np.unique(y, return_inverse=True)
         self.booster_ = clone(default if self.booster is None else self.booster).fit(X, numbers)
         return self

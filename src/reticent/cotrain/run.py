@@ -14,7 +14,7 @@ from reticent.cotrain.messages import Consensus, Terms
 from reticent.cotrain.names import NETWORKS, check_learner, is_network
 from reticent.cotrain.simulator import check_federation, cotrain
 from reticent.cotrain.site import Site
-from reticent.cotrain.student import student_training, train_student
+from reticent.cotrain.student import check_student, student_training, train_student
 from reticent.cotrain.tables import Tables
 from reticent.cotrain.training import Training
 from reticent.errors import InputError
@@ -135,6 +135,7 @@ def run_federation(
     check_federation(tables.sites, tables.pool, settings.rounds)
     classes, training = np.array(tables.encoding.classes), settings.training
     terms = Terms(tables.pool, classes, settings.rounds, tables.encoding, settings.rule)
+    check_student(settings.student, terms)
     members = tuple(
         Member(site_name(index), learner, *rows, _reseeded(training, index))
         for index, (learner, rows) in enumerate(zip(settings.learners, tables.sites, strict=True))

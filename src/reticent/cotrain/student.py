@@ -6,6 +6,7 @@ from typing import Any
 from reticent.cotrain.labels import UNLABELLED
 from reticent.cotrain.learners import Learner, build_learner
 from reticent.cotrain.messages import Consensus, Terms
+from reticent.cotrain.names import is_network
 from reticent.cotrain.training import Training
 from reticent.errors import InputError
 
@@ -14,6 +15,14 @@ def student_training(sites: Training) -> Training:
     """Only the seed and the device: settings chosen for the sites would not suit the student."""
     recipe = sites.recipe and type(sites.recipe)(device=sites.recipe.device)
     return Training(recipe=recipe, seed=sites.seed, max_tokens=sites.max_tokens)
+
+
+def check_student(learner: str, terms: Terms) -> None:
+    """Refuses a network that cannot read the pool, before any site has trained for it."""
+    if is_network(learner) and learner not in ("linear", "mlp"):
+        from reticent.cotrain.architectures import architecture_of  # It loads torch.
+
+        architecture_of(learner, terms, Training())
 
 
 def train_student(learner: Any, terms: Terms, consensus: Consensus, training: Training) -> Learner:
