@@ -13,10 +13,12 @@ CASES = [
     *Case(CANCER, "forest", 10, student="tree").beside("pooled"),
     Case(Split("adult", 10_000, 5000), "linear", 3, rounds=1, epsilon=1),
     *Case(Split("heart", 367, 322, sites=4), "forest", 5, student="tree").beside("pooled"),
+    Case(Split("heart", 367, 322, sites=4), "forest", 5, abstain=True, student="tree"),
     *Case(Split("mushroom", 200, 4000), "tree", 5, student="tree").beside("pooled"),
     *Case(Split("wine", 1000, 4000), "tree", 5, student="tree").beside("pooled"),
     Case(ADULT, "tree,forest,xgboost,rulefit,mlp", 3, rounds=2),
     Case(Split("fashion", 10_000, 50_000), "linear", rounds=1, epsilon=8),
+    Case(Split("fashion", 10_000, 50_000), "linear", rounds=10, epsilon=8),
     *XRAYS.beside("local", "pooled"),
     Case(Split("adult", 10_000, 5000), "tree", 3, rounds=1, epsilon=1),
 ]
