@@ -26,18 +26,18 @@ class Case:
     abstain: bool = False
     rule: str = "majority"
     student: str = "linear"
-    epochs: int | None = None
+    recipe: Recipe | None = None
 
     def __str__(self) -> str:
         notes = [self.method, f"ε = {self.epsilon:g}" * (self.epsilon < math.inf)]
         notes += ["abstain" * self.abstain, self.rule * (self.rule != "majority")]
+        notes += ["not the default recipe"] if self.recipe else []
         return f"{self.split} | {self.learners} | {', '.join(filter(None, notes))}"
 
     def run(self, tables: Tables, seed: int) -> Run:
         sites = len(tables.sites)
         learners = tuple((self.learners.split(",") * sites)[:sites])
-        recipe = Recipe(epochs=self.epochs) if self.epochs else None
-        training = Training(self.epsilon, recipe=recipe, seed=seed, abstain=self.abstain)
+        training = Training(self.epsilon, recipe=self.recipe, seed=seed, abstain=self.abstain)
         rule = Rule(self.rule)
         settings = Settings(learners, self.student, self.rounds, training, self.method, rule)
         with warnings.catch_warnings(action="ignore"):  # Equal rows turn up in pool and site.

@@ -3,6 +3,8 @@
 from cotraining_cases import Case, print_lines
 from cotraining_data import Split, command_line, dealer_of
 
+from reticent.dp.recipe import Recipe
+
 CASES = [
     Case(
         Split("fashion", 10_000, 5000, sites),
@@ -10,7 +12,7 @@ CASES = [
         method=method,
         rounds=3,
         student="mlp",
-        epochs=10,
+        recipe=Recipe(epochs=10),
     )
     for sites in (5, 100, 20)
     for method in ("fedct", "fedavg", "pate")
