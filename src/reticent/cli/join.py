@@ -1,6 +1,7 @@
 """`reticent cotrain join`: one site of a federation, over HTTPS."""
 
 import math
+import tomllib
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -143,5 +144,9 @@ def site_job(given: Mapping[str, Any]) -> tuple["SiteJob", "Output"]:
     learner = given["learner"] or ("linear" if training.private_gradients else "forest")
     check_learner(learner)
     data, pool, test, out = (given[n] and Path(given[n]) for n in ("data", "pool", "test", "out"))
-    job = SiteJob(data, learner, training, shared.schema_of(given), pool, test)
+    schema, file = shared.schema_of(given), given["schema_file"]
+    # A Schema cannot tell a label called "label" from none.
+    stated = tomllib.loads(Path(file).read_text(encoding="utf-8-sig")) if file else {}
+    label_given = given["label"] is not None or "label" in stated
+    job = SiteJob(data, learner, training, schema, pool, test, label_given)
     return job, Output(out, given["force"])

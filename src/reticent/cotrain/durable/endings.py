@@ -113,7 +113,7 @@ def end_site(site: DurableSite, output: Output) -> Summary:
             write_model(
                 model_folder, trained.model, site.holding.encoding, with_public_encoding(card)
             )
-            write_messages(staging, site.agreement.terms, messages)
+            write_messages(staging, site.holding.terms, messages)
     return summary
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reticent.cotrain.durable.agreement import Agreement
+from reticent.cotrain.messages import Terms
 from reticent.cotrain.rows import is_text
 from reticent.cotrain.tables import Labelled, labelled_rows, rows_of
 from reticent.cotrain.training import Training
@@ -31,10 +32,17 @@ class SiteJob:
     schema: Schema
     pool: Path | None = None
     test: Path | None = None
+    label_given: bool = False
+
+    @property
+    def names_label(self) -> bool:
+        """If not, the coordinator chooses the column that this site learns."""
+        return self.label_given or self.schema.label != Schema().label
 
 
 @dataclass(frozen=True, eq=False)
 class Holding:
+    terms: Terms
     encoding: Encoding
     rows: Labelled
     test: Labelled | None
@@ -42,24 +50,26 @@ class Holding:
 
 def read_holding(job: SiteJob, agreement: Agreement) -> Holding:
     """Refuses an agreement that contradicts what the site expects."""
-    agreed = agreement.encoding
-    if difference := _difference(job.schema, agreed.schema):
+    agreed, terms = agreement.encoding, agreement.terms
+    if difference := _difference(job, agreed.schema):
         raise PeerError(
             f"The coordinator's {difference}, so nothing was sent. Settle it with its owner."
         )
-    encoding = Encoding(_as_written_here(agreed.schema, job.schema))
+    encoding = Encoding(_as_written_here(agreed.schema, job))
     if job.pool is not None:
         expected = rows_of(read_table(job.pool, encoding.schema), encoding)
-        if not _same_rows(expected, agreement.terms.pool):
+        if not _same_rows(expected, terms.pool):
             raise PeerError(
                 f"The coordinator has a different pool than {job.pool}, so nothing was sent. "
                 "Settle it with its owner."
             )
+        # The coordinator chose the scale, and on a wide enough one any two pools are close.
+        terms = replace(terms, pool=expected)
 
     def read(path: Path) -> Labelled:
         return labelled_rows(read_table(path, encoding.schema), encoding)
 
-    return Holding(encoding, read(job.data), read(job.test) if job.test else None)
+    return Holding(terms, encoding, read(job.data), read(job.test) if job.test else None)
 
 
 def fingerprint(rows: Labelled | None, job: SiteJob | None = None) -> str:
@@ -77,14 +87,15 @@ def fingerprint(rows: Labelled | None, job: SiteJob | None = None) -> str:
     return content.hexdigest()
 
 
-def _difference(own: Schema, agreed: Schema) -> str | None:
+def _difference(job: SiteJob, agreed: Schema) -> str | None:
+    own = job.schema
     classes = agreed.column(agreed.label).categories or ()
     expected = own.column(own.label).categories or own.column(agreed.label).categories
     if expected and set(map(category_key, classes)) != set(map(category_key, expected)):
         return f"classes are {listing(classes)}, not {listing(expected)}"
     kept_out = set(map(name_key, (own.label, *own.ignore)))
     for name, column in agreed.inputs().items():
-        if name_key(name) in kept_out and (_names_label(own) or not own.is_label(name)):
+        if name_key(name) in kept_out and (job.names_label or not own.is_label(name)):
             return f"columns include {name!r}, which this site does not give as an input"
         if not own.is_label(name) and own.column(name).type not in (None, column.type):
             return f"column {name!r} is of type {column.type}, not {own.column(name).type}"
@@ -97,27 +108,36 @@ def _difference(own: Schema, agreed: Schema) -> str | None:
     return None
 
 
-def _names_label(schema: Schema) -> bool:
-    return schema.label != Schema().label
+def _as_written_here(agreed: Schema, job: SiteJob) -> Schema:
+    """The agreed columns, with this site's ways of writing them.
 
-
-def _as_written_here(agreed: Schema, own: Schema) -> Schema:
-    """The agreed columns, with this site's ways of writing them."""
-    label = own.label if _names_label(own) else agreed.label
+    The coordinator sees a refusal, so its markers and renamings may not make a label unreadable.
+    """
+    own, target = job.schema, agreed.column(agreed.label)
+    label = own.label if job.names_label else agreed.label
     columns = {}
-    for name, column in (*agreed.inputs().items(), (label, agreed.column(agreed.label))):
+    for name, column in (*agreed.inputs().items(), (label, target)):
         local = own.column(own.label if name == label else name)
-        missing = (*column.missing, *local.missing)
+        markers = () if name == label else (*agreed.missing, *column.missing)
+        missing = (*markers, *local.missing)
         columns[name] = column.replace(missing=missing, format=local.format or column.format)
+    classes = {category_key(name): name for name in target.categories or ()}
+    mapped_here = set(map(category_key, own.label_map))
+    renamed = {
+        old: classes[category_key(new)]
+        for old, new in agreed.label_map.items()
+        if category_key(new) in classes and category_key(old) not in mapped_here
+    }
     return agreed.replace(
         label=label,
         columns=columns,
-        names=own.names or tuple(label if agreed.is_label(n) else n for n in agreed.names),
+        # Names go by position, so the coordinator's could make any column the label.
+        names=own.names if job.names_label else own.names or agreed.names,
         ignore=tuple(dict.fromkeys((*agreed.ignore, *own.ignore))),
-        missing=(*agreed.missing, *own.missing),
+        missing=own.missing,
         decimal=own.decimal or agreed.decimal,
         quoted=own.quoted or agreed.quoted,
-        label_map=agreed.label_map | own.label_map,
+        label_map=renamed | own.label_map,
     )
 
 

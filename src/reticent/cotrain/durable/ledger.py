@@ -63,19 +63,27 @@ class Ledger:
                 shutil.rmtree(self.checkpoints)
             self.note("seed", secrets.randbits(31))
             self.note("fingerprint", fingerprint)
-        if self.fact("checkpointed") and not self._has_checkpoint():
-            raise InputError(
-                f"The checkpoint in {self.checkpoints} is gone, and training again would spend "
-                "any epsilon twice. Put the files back."
-            )
+        self.require_newest_checkpoint()
         return self.fact("seed")
+
+    def require_newest_checkpoint(self) -> None:
+        """Steps that a release rests on are never taken again, with old noise or with new."""
+        if (released := self.fact("steps")) is None:
+            return
+        steps = self._checkpointed_steps()
+        if steps is None or steps < released:
+            fault = "gone" if steps is None else "older than the ledger"
+            raise InputError(
+                f"The checkpoint in {self.checkpoints} is {fault}, and training again would spend "
+                "any epsilon twice. Put the newest files back."
+            )
 
     def bind(self) -> None:
         """Call it before anything derived from the rows leaves the process."""
         if not self.bound:
             self.note("bound", True)
-        if not self.fact("checkpointed") and self._has_checkpoint():
-            self.note("checkpointed", True)
+        if (steps := self._checkpointed_steps()) is not None:
+            self.note("steps", max(steps, self.fact("steps") or 0))
 
     def add_ballot(self, round: int, packet: bytes) -> None:
         self.bind()
@@ -115,5 +123,11 @@ class Ledger:
     def close(self) -> None:
         self._db.close()
 
-    def _has_checkpoint(self) -> bool:
-        return any(self.checkpoints.glob("training.*"))
+    def _checkpointed_steps(self) -> int | None:
+        file = self.checkpoints / "training.checkpoint"
+        if not file.exists():
+            return None
+
+        from reticent.dp.checkpoint import Checkpoint  # It loads torch.
+
+        return Checkpoint.from_bytes(file.read_bytes(), str(file)).completed

@@ -21,6 +21,8 @@ MAX_SITES = 1000
 MAX_ROUNDS = 10_000
 # The header of one site's message.
 MAX_HEADER_BYTES = 16_000
+# The accountant's memory grows with a site's passes over its rows.
+_MAX_COMPOSED_PASSES = 1000
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
@@ -86,7 +88,9 @@ class Declaration(Document):
 
     @property
     def claim(self) -> Claim:
-        return Claim(self.card, self.releases)
+        """Without releases that are too costly to compose, so that its epsilon is added up."""
+        passes = sum(release.count * release.sampling_rate for release in self.releases)
+        return Claim(self.card, self.releases if passes <= _MAX_COMPOSED_PASSES else ())
 
 
 class Ballot(Header):

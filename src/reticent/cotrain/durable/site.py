@@ -104,7 +104,8 @@ class DurableSite:
         seed = self._own_seed if training.seed is None else training.seed
         training = replace(training, seed=seed, state=self.ledger.checkpoints)
         site = Site.trained_by(self.job.learner, *self.holding.rows, training)
-        claim = site.join(self.name, self.agreement.terms)
+        self.ledger.require_newest_checkpoint()  # The site may have waited long since it started.
+        claim = site.join(self.name, self.holding.terms)
         if self.ledger.fact("test") is None:  # After this, a network is past its local stage.
             self.ledger.note("local_accuracy", self.score(site))
             self.ledger.note("test", fingerprint(self.holding.test))

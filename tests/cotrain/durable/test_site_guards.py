@@ -1,0 +1,125 @@
+"""What neither a coordinator's terms nor a tampered state folder can make a site do."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+
+from reticent.cli.join import join, site_job
+from reticent.cotrain.card import consensus_card
+from reticent.cotrain.durable.agreement import Agreement
+from reticent.cotrain.durable.endings import Output, end_site
+from reticent.cotrain.durable.holding import read_holding
+from reticent.cotrain.durable.ledger import Ledger
+from reticent.cotrain.durable.packets import Ballot, Bulletin, Declaration
+from reticent.cotrain.durable.site import DurableSite
+from reticent.cotrain.messages import Terms
+from reticent.data.encoding import Encoding
+from reticent.data.schema import Column, Schema
+from reticent.errors import InputError
+from reticent.store.card import PrivacyCard
+
+AGES = np.arange(20, 80, 2)
+ROWS = pd.DataFrame({"age": AGES, "label": 1 * (AGES > 50), "hiv": 1 * (AGES < 30)})
+PRIVATE = "--epsilon 2 --epochs 4 --batch-size 10 --mechanism independent --sampling fixed"
+CHECKPOINT = Path("state/learner/training.checkpoint")
+pytestmark = pytest.mark.filterwarnings("ignore:.*the pool lacks the columns")
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ROWS.to_csv("rows.csv", index=False)
+
+
+def job(options=""):
+    parser = typer.Typer()
+    parser.command()(join)
+    words = f"invitation --data rows.csv --state state {options}".split()
+    return site_job(typer.main.get_command(parser).make_context(None, words).params)[0]
+
+
+def offer(label="label", spread=20, ages=AGES + 1, markers=(), **fields):
+    target = Column(categories=("0", "1"), missing=markers)
+    columns = {"age": Column(type="number", center=50, spread=spread), label: target}
+    encoding = Encoding(Schema(label=label, columns=columns, **fields))
+    pool = encoding.encode(pd.DataFrame({"age": ages}))
+    return Agreement.offer("0" * 32, Terms(pool, np.array(encoding.classes), 4, encoding))
+
+
+def labels(options, agreement):
+    return read_holding(job(options), agreement).rows[1].astype(int).tolist()
+
+
+def answer(options, agreement, round, final=False):
+    with closing(Ledger(Path("state"))) as ledger:
+        ledger.accept("site-1", agreement.packet)
+        site = DurableSite(job(options), ledger)
+        bulletin = Bulletin(agreement=agreement.digest, round=round, final=final)
+        site.read(bulletin.pack(np.ones(len(AGES), np.int8) if round else None))
+        return end_site(site, Output(None)) if final else Ballot.unpack(site.ballot(), "")[1]
+
+
+@pytest.mark.parametrize("final", [False, True])
+def test_a_checkpoint_that_is_older_than_a_release_or_gone_is_refused(final):
+    answer(PRIVATE, offer(), 0)
+    older = CHECKPOINT.read_bytes()
+    released = answer(PRIVATE, offer(), 1, final)
+    newest = CHECKPOINT.read_bytes()
+    CHECKPOINT.write_bytes(older)
+    with pytest.raises(InputError, match="older than the ledger"):
+        answer(PRIVATE, offer(), 2)
+    CHECKPOINT.unlink()
+    assert CHECKPOINT.with_suffix(".plan").exists()
+    with pytest.raises(InputError, match="is gone"):
+        answer(PRIVATE, offer(), 2)
+    CHECKPOINT.write_bytes(newest)
+    np.testing.assert_equal(answer(PRIVATE, offer(), 1, final), released)
+
+
+def test_a_site_with_a_pool_votes_on_its_own_copy():
+    pd.DataFrame({"age": AGES + 1}).to_csv("pool.csv", index=False)
+    probe = offer(spread=6.1e6, ages=AGES[::-1])
+    vote = answer("--learner tree --pool pool.csv", probe, 0)
+    assert (vote[0], vote[-1]) == (0, 1)
+
+
+@pytest.mark.parametrize("option", ["--label label", "--schema own.toml"])
+def test_a_label_that_the_site_names_binds(option):
+    Path("own.toml").write_text('label = "label"')
+    shifted = offer(names=("age", "x", "label"), missing=("age",), label_map={"hiv": "0"})
+    for agreement in (offer("hiv"), shifted):
+        assert labels(option, agreement) == ROWS.label.tolist()
+
+
+def test_otherwise_the_coordinator_chooses_among_the_files_columns():
+    assert labels("", offer("hiv")) == ROWS.hiv.tolist()
+    with pytest.raises(InputError, match="no column 'cancer'"):
+        labels("", offer("cancer"))
+
+
+@pytest.mark.parametrize(
+    "fields", [{"label_map": {"1": "zz"}}, {"missing": ("1",)}, {"markers": ("1",)}]
+)
+def test_a_coordinators_spellings_cannot_make_a_site_stop_at_a_class(fields):
+    assert labels("", offer(**fields)) == ROWS.label.tolist()
+
+
+def test_a_site_can_still_rely_on_the_coordinators_spellings():
+    Path("rows.csv").write_text("age,label\n-9,yes\n70,0\n")
+    agreement = offer(missing=("-9",), label_map={"yes": "1"})
+    features, classes = read_holding(job(), agreement).rows
+    assert (features.tolist(), classes.tolist()) == ([[0, 1], [1, 0]], ["1", "0"])
+
+
+def test_a_declaration_too_costly_to_compose_is_added_up():
+    words = dict.fromkeys(("unit", "adjacency", "mechanism", "sampling"), "x")
+    card = PrivacyCard(stage="site-1", epsilon=1, delta=1e-5, **words)
+    release = {"noise_multiplier": 0.001, "sampling_rate": 0.5, "count": 10**8}
+    claim = Declaration(card=card, releases=(release,)).claim
+    assert not claim.releases
+    details = consensus_card([claim, claim]).details
+    assert (details["composed_epsilon"], details["composed_delta"]) == (2, 2e-5)
