@@ -3,8 +3,8 @@
 usage: inference_profile.py [MODEL]
 
 Both parties run in this process, and each native call is charged its thread's CPU time. The limits
-are measured on one core: multiplications by OpenBLAS's double-precision product, which uses the same
-64-bit multipliers, and reads by scanning an array as large as the LPN secrets, in order.
+are measured on one core: multiplications by OpenBLAS's double-precision product, which has as
+many lanes, and reads by scanning an array as large as the LPN secrets, in order.
 """
 
 import socket
