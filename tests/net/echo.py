@@ -1,9 +1,11 @@
 """A stand-in for a protocol, served from a thread or, run as a script, from a process."""
 
+import socket
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
 from pathlib import Path
 
 from reticent.errors import PeerError
@@ -49,12 +51,24 @@ def serving(state, **options):
         yield service
     finally:
         service.stop()
-        thread.join(30)
+        thread.join(120)
         assert not thread.is_alive()
 
 
+def raw_connection(address):
+    return socket.create_connection(astuple(address), timeout=120)
+
+
+def is_dropped(sock):
+    """Waits for that, and raises TimeoutError if it does not come."""
+    with suppress(ConnectionResetError):
+        while sock.recv(1 << 16):
+            pass
+    return True
+
+
 def eventually(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 120
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

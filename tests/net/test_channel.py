@@ -117,7 +117,7 @@ def test_keep_alives_hold_an_idle_link_and_are_not_counted(pair):
 
 def test_keep_alives_do_not_buy_unlimited_time(pair):
     a, _ = pair(silence=1, patience=0.4)
-    with pytest.raises(PeerError, match=r"took over 0\.4 s"):
+    with pytest.raises(PeerError, match=r"waiting for 0\.4 s"):
         a.receive(1)
 
 
@@ -190,8 +190,17 @@ def test_a_wrong_frame_is_refused(data, complaint):
 
 @pytest.mark.parametrize(
     "payload",
-    [b"", b"[]", b'{"a":NaN}', b"\xff{}", b"[" * 9000, b'{"a":' + b"9" * 9000 + b"}", b"{}" * 6000],
-    ids=["empty", "list", "nan", "not utf-8", "deep", "long number", "over the limit"],
+    [
+        b"",
+        b"[]",
+        b'{"a":NaN}',
+        b'{"a":1e999}',
+        b"\xff{}",
+        b"[" * 9000,
+        b'{"a":' + b"9" * 9000 + b"}",
+        b"{}" * 6000,
+    ],
+    ids=["empty", "list", "nan", "infinite", "not utf-8", "deep", "long number", "over the limit"],
 )
 def test_bad_json_is_refused(payload):
     channel = fed(HEADER.pack(len(payload), 1) + payload)

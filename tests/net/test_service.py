@@ -6,14 +6,15 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import pytest
 from net import echo
-from net.echo import ask, begin, eventually, serving
+from net.echo import ask, begin, eventually, is_dropped, raw_connection, serving
 
 from reticent.errors import PeerError
 from reticent.net import greeting
@@ -29,22 +30,12 @@ from reticent.net.tls import dial
 @pytest.fixture
 def service(tmp_path):
     with serving(tmp_path, max_clients=2) as service:
+        service.endpoint.access.revoke("default")  # So that one invitation may have both seats.
         yield service
 
 
 def invite(service, name="guest", quota=None):
     return service.endpoint.access.add(name, quota)
-
-
-def raw_connection(service):
-    return socket.create_connection(astuple(service.endpoint.address), timeout=30)
-
-
-def is_dropped(sock):
-    with suppress(ConnectionResetError):
-        while sock.recv(1 << 16):
-            pass
-    return True
 
 
 def test_clients_are_served_at_once_up_to_the_limit_and_then_told_busy(service):
@@ -57,6 +48,16 @@ def test_clients_are_served_at_once_up_to_the_limit_and_then_told_busy(service):
                 join(invitation)
         with join(invitation) as third:
             assert ask(third) == ask(first) == b"ping"
+
+
+def test_one_invitation_cannot_take_the_seats_of_the_others(tmp_path):
+    with serving(tmp_path, max_clients=4) as service, ExitStack() as stack:
+        greedy, *others = (invite(service, name) for name in ("greedy", "north", "south"))
+        held = [stack.enter_context(join(greedy)) for _ in range(2)]
+        with pytest.raises(PeerError, match="is busy: this invitation has its share"):
+            join(greedy)
+        held += [stack.enter_context(join(other)) for other in others]
+        assert [ask(channel) for channel in held] == [b"ping"] * 4
 
 
 def test_a_wrong_token_is_refused(service):
@@ -84,11 +85,11 @@ def test_a_server_with_another_certificate_is_sent_nothing(service):
 def test_tls_below_1_3_is_refused(service):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with context.wrap_socket(raw_connection(service)) as tls:
+    with context.wrap_socket(raw_connection(service.endpoint.address)) as tls:
         assert tls.version() == "TLSv1.3"
     context.maximum_version = ssl.TLSVersion.TLSv1_2
     with pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
-        context.wrap_socket(raw_connection(service))
+        context.wrap_socket(raw_connection(service.endpoint.address))
 
 
 def test_quota_and_revocation_bind_a_connected_client(service):
@@ -120,7 +121,7 @@ def test_another_version_is_named(service, monkeypatch):
 def test_garbage_and_huge_claims_disturb_no_one(service):
     invitation = invite(service)
     with join(invitation) as bystander:
-        with raw_connection(service) as sock:
+        with raw_connection(service.endpoint.address) as sock:
             sock.sendall(b"GET / HTTP/1.1\r\n\r\n")
             assert is_dropped(sock)
         for opening in HEADER.pack(1 << 40, 1), b"\xff" * 64, HEADER.pack(2, 1) + b"[]":
@@ -133,7 +134,7 @@ def test_garbage_and_huge_claims_disturb_no_one(service):
 
 def test_a_stranger_who_says_nothing_is_dropped(service, monkeypatch):
     monkeypatch.setattr(greeting, "LIMITS", Limits(patience=0.2, silence=600))
-    with raw_connection(service) as sock:
+    with raw_connection(service.endpoint.address) as sock:
         assert is_dropped(sock)
 
 
@@ -143,7 +144,9 @@ def test_idle_strangers_cannot_bar_the_door(service, monkeypatch):
     invitation = invite(service)
     with ExitStack() as stack:
         early = stack.enter_context(join(invitation))
-        strangers = [stack.enter_context(raw_connection(service)) for _ in range(10)]
+        strangers = [
+            stack.enter_context(raw_connection(service.endpoint.address)) for _ in range(10)
+        ]
         assert all(is_dropped(sock) for sock in strangers[:6])
         assert ask(stack.enter_context(join(invitation))) == ask(early) == b"ping"
 
@@ -154,12 +157,66 @@ def test_a_client_that_stalls_or_vanishes_frees_its_seat(tmp_path, caplog):
         invitation = invite(service)
         with join(invitation) as stalled:
             begin(stalled, 4)
-            eventually(lambda: "took over 1 s" in caplog.text)
+            eventually(lambda: "waiting for 1 s" in caplog.text)
             vanishing = join(invitation)
         begin(vanishing, 4)
         vanishing.abort()
         with join(invitation) as channel:
             assert ask(channel) == b"ping"
+
+
+def paced(channel, admit):
+    """Answers each request after 30 messages of the size that it names."""
+    while request := channel.receive_json(100):
+        with admit(1):
+            for _ in range(30):
+                channel.receive(request["size"])
+            channel.send(b"done")
+
+
+def test_a_client_that_trickles_is_dropped_and_one_that_keeps_up_the_rate_is_not(tmp_path, caplog):
+    def request(channel, size):
+        channel.send_json({"size": size})
+        for _ in range(30):
+            time.sleep(0.1)  # Each wait is far below the patience, and their sum is above.
+            channel.send(bytes(size))
+        return channel.receive(4)
+
+    caplog.set_level(logging.INFO)
+    limits = Limits(patience=2.5, slowest_rate=1000)
+    with serving(tmp_path, handler=paced, limits=limits) as service, ThreadPoolExecutor() as pool:
+        invitation = invite(service)
+        with join(invitation) as trickling, join(invitation) as steady:
+            answer = pool.submit(request, steady, 10_000)
+            with pytest.raises(PeerError, match="Lost the server"):
+                request(trickling, 1)
+            assert answer.result() == b"done"
+        eventually(lambda: "waiting for 2.5 s" in caplog.text)
+
+
+def test_admitted_requests_keep_a_seat_and_refused_ones_do_not(tmp_path):
+    def ask_slowly():
+        for _ in range(service_module.MAX_REFUSALS):
+            time.sleep(0.2)
+            try:
+                yield ask(channel)
+            except PeerError as error:
+                yield str(error)
+
+    with serving(tmp_path, limits=Limits(patience=2.5, slowest_rate=1e9)) as service:
+        with join(invite(service, quota=service_module.MAX_REFUSALS)) as channel:
+            assert list(ask_slowly()) == [b"ping"] * service_module.MAX_REFUSALS
+            first, *_, last = ask_slowly()
+        assert ("0 left of its quota" in first, "Lost the server" in last) == (True, True)
+
+
+def test_a_flood_of_refused_requests_ends_the_connection(service):
+    with join(invite(service, quota=1)) as channel:
+        for _ in range(service_module.MAX_REFUSALS):
+            with pytest.raises(PeerError, match="quota"):
+                ask(channel, count=2)
+        with pytest.raises(PeerError, match="Lost the server"):
+            ask(channel, count=2)
 
 
 def test_stopping_finishes_a_running_request_and_takes_no_more(service):
@@ -194,6 +251,17 @@ def test_logs_hold_no_secret(tmp_path, caplog):
     assert "unknown token" in caplog.text
     assert "diagnosis" not in caplog.text
     assert invitation.token[:8] not in caplog.text
+
+
+def test_a_client_cannot_forge_a_line_of_the_log(service, caplog):
+    caplog.set_level(logging.INFO)
+    invitation = invite(service)
+    raw_connection(invitation.address).close()  # As a proxy's health check does.
+    with Channel(dial(invitation.address, invitation.fingerprint, Limits())) as channel:
+        channel.send_json({"version": "1\nLet in \x1b[2J", "token": invitation.token})
+        assert channel.receive_json(1000)["verdict"] == "other version"
+    (line,) = caplog.messages
+    assert line.endswith("Reticent (unknown): other version.")
 
 
 def test_many_connections_leave_no_memory_thread_or_descriptor_behind(service):

@@ -40,6 +40,10 @@ class Guest:
     used: int
     revoked: bool
 
+    @property
+    def is_active(self) -> bool:
+        return not self.revoked and self.used != self.quota
+
 
 class Access:
     """The invitations of one state folder. Safe across threads and processes."""
@@ -120,13 +124,13 @@ class Access:
         self.file(row[0]).unlink(missing_ok=True)
 
     def guests(self) -> list[Guest]:
-        with self._transaction() as db:
+        with self._transaction(writing=False) as db:
             rows = db.execute("SELECT name, quota, used, revoked FROM guests ORDER BY name")
             return [Guest(name, quota, used, bool(revoked)) for name, quota, used, revoked in rows]
 
     def identify(self, token: str) -> Guest | None:
         """The token's holder, or None if it is unknown or revoked."""
-        with self._transaction() as db:
+        with self._transaction(writing=False) as db:  # Strangers must not hold the write lock.
             return _holder(db, token)
 
     def charge(self, token: str, count: int) -> None:
@@ -155,10 +159,10 @@ class Access:
         )
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, writing: bool = True) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._path, timeout=10)) as db, db:
-                db.execute("BEGIN IMMEDIATE")
+                db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield db
         except sqlite3.Error as error:
             raise InputError(

@@ -5,6 +5,7 @@ clock: one more than the highest number that the sender had received. Flight 0 i
 """
 
 import json
+import math
 import socket
 import struct
 import threading
@@ -37,6 +38,7 @@ class Channel:
         self.bytes_sent = 0
         self.bytes_received = 0
         self._last_sent = self._last_received = 0
+        self._lag = 0.0
         self._sending = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._keep_alive, daemon=True).start()
@@ -51,7 +53,9 @@ class Channel:
         view = memoryview(data)  # type: ignore[arg-type, unused-ignore]
         view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
         with self._sending:
-            self._link.wait_for_room(self._deadline())
+            deadline = self._deadline()
+            self._link.wait_for_room(deadline)
+            self._note_lag(deadline, len(view))
             self._last_sent = self._last_received + 1
             self._link.write(HEADER.pack(len(view), self._last_sent) + view[:_PIECE])
             for start in range(_PIECE, len(view), _PIECE):
@@ -69,12 +73,16 @@ class Channel:
         """The next message, which must be a JSON object of at most `limit` bytes."""
         payload = self._receive(0, limit)
         try:
-            message = json.loads(str(payload, "utf-8"), parse_constant=_refuse_constant)
+            message = json.loads(str(payload, "utf-8"), parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError):
             message = None
         if not isinstance(message, dict):
             self._reject("a message that is not a JSON object")
         return message
+
+    def renew_patience(self) -> None:
+        """Forgives the waits so far."""
+        self._lag = 0.0
 
     def close(self) -> None:
         """Delivers what was sent, within a bounded time, and frees the connection."""
@@ -105,6 +113,7 @@ class Channel:
             self._reject(f"a message of {size} bytes where {due} were due")
         payload = np.empty(size, np.uint8).data
         self._link.read_into(payload, deadline)
+        self._note_lag(deadline, size)
         self._last_received = max(self._last_received, flight)
         self.bytes_received += HEADER.size + size
         return payload
@@ -117,7 +126,14 @@ class Channel:
         )
 
     def _deadline(self) -> float:
-        return time.monotonic() + self._link.limits.patience
+        return time.monotonic() + self._link.limits.patience - self._lag
+
+    def _note_lag(self, deadline: float, size: int) -> None:
+        """Or a peer could take almost all of the patience over each of a thousand messages."""
+        limits = self._link.limits
+        if limits.slowest_rate:
+            waited = limits.patience - (deadline - time.monotonic())
+            self._lag = max(0.0, waited - size / limits.slowest_rate)
 
     def _keep_alive(self) -> None:
         with suppress(PeerError):
@@ -127,5 +143,7 @@ class Channel:
                         self._link.write(_KEEP_ALIVE)
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("JSON has finite numbers only")
+    return number

@@ -24,6 +24,7 @@ class Verdict(StrEnum):
     OTHER_VERSION = "other version"
     UNKNOWN_TOKEN = "unknown token"
     BUSY = "busy"
+    SHARE_TAKEN = "share taken"
 
 
 def join(invitation: Invitation) -> Channel:
@@ -57,6 +58,11 @@ def _explain(verdict: object, theirs: object) -> str:
     match verdict:
         case Verdict.BUSY:
             return "is busy: it has as many clients as it takes at once. Try again later."
+        case Verdict.SHARE_TAKEN:
+            return (
+                "is busy: this invitation has its share of the connections. "
+                "Close one of them, or try again later."
+            )
         case Verdict.UNKNOWN_TOKEN:
             return "refused the invitation as unknown or revoked. Ask its owner for a new one."
     return (

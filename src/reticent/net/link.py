@@ -15,6 +15,8 @@ _READ_SIZE = 1 << 18
 _CHUNKS_A_WRITE = 32
 # Charged for each waiting chunk, so that a peer who sends byte by byte meets the limit too.
 _CHUNK_OVERHEAD = 4096
+SLOWEST_RATE = 250_000
+"""Bytes a second that a server expects of its clients in the long run."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Limits:
     """Seconds without a byte, keep-alives included, after which the peer counts as gone."""
     patience: float = 600.0
     """Seconds that a peer who is still there may take over one message."""
+    slowest_rate: float | None = None
+    """With this, waits add up against `patience`, and so many bytes moved forgive one second."""
     read_ahead: int = 32 << 20
     """Bytes taken from the socket before anyone asks for them."""
     backlog: int = 256 << 20
@@ -139,8 +143,8 @@ class Link:
         left = until - time.monotonic()
         if left <= 0 or not signal.wait_for(lambda: ready() or self._failure, left):
             self._fail(
-                f"Gave up on {self.peer}, which took over {self.limits.patience:g} s "
-                "for one message. Connect again."
+                f"Gave up on {self.peer}, which kept this side waiting for "
+                f"{self.limits.patience:g} s. Connect again."
             )
             raise PeerError(self._failure)
         if not ready():

@@ -15,7 +15,8 @@ from reticent.net.address import Address
 from reticent.net.channel import Channel
 from reticent.net.endpoint import Endpoint
 from reticent.net.greeting import Verdict
-from reticent.net.link import Limits
+from reticent.net.link import SLOWEST_RATE, Limits
+from reticent.net.seats import Seats
 from reticent.net.tls import TlsLink
 
 Admit = Callable[[int], AbstractContextManager[object]]
@@ -25,8 +26,9 @@ Handler = Callable[[Channel, Admit], None]
 
 MAX_STRANGERS = 64
 """Connections not yet let in. One more drops the oldest, so that idle ones cannot bar the door."""
+MAX_REFUSALS = 16
+"""Refused requests in a row, after which a connection is closed."""
 _POLL = 0.1
-_WAIT_FOR_SEAT = 1.0  # Lets a client reconnect while its last connection is being cleared.
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +36,9 @@ log = logging.getLogger(__name__)
 class _Visit:
     link: TlsLink
     channel: Channel | None = None  # Once the client is let in.
+    seated_as: str | None = None
     working: bool = False
+    refusals: int = 0
 
 
 class Service:
@@ -43,8 +47,8 @@ class Service:
     ) -> None:
         self.endpoint = endpoint
         self._handler = handler
-        self._limits = limits or Limits()
-        self._seats = threading.Semaphore(max_clients)
+        self._limits = limits or Limits(slowest_rate=SLOWEST_RATE)
+        self._seats = Seats(max_clients)
         self._visits: list[_Visit] = []
         self._lock = threading.Lock()
         self._stopping = False
@@ -89,12 +93,14 @@ class Service:
         threading.Thread(target=self._attend, args=[visit], daemon=True).start()
 
     def _attend(self, visit: _Visit) -> None:
+        level = logging.DEBUG  # A proxy's health checks and port scans would fill the log.
         try:
             visit.link.handshake()
+            level = logging.INFO
             with Channel(visit.link) as channel:
                 self._greet_and_serve(visit, channel)
         except PeerError as error:
-            log.info("%s", error)
+            log.log(level, "%s", error)
         except Exception as error:
             # Only our own messages are known to hold no secret.
             cause = error if isinstance(error, InputError) else type(error).__name__
@@ -102,33 +108,37 @@ class Service:
             log.error("Failed while serving %s: %s", visit.link.peer, cause, exc_info=debugging)
         finally:
             visit.link.abort()
+            if visit.seated_as:  # Only now, since a connection that lingers still holds buffers.
+                self._seats.release(visit.seated_as)
             with self._lock:
                 self._visits.remove(visit)
 
     def _greet_and_serve(self, visit: _Visit, channel: Channel) -> None:
         version, token = greeting.hear(channel)
-        if version != greeting.VERSION:
-            verdict = Verdict.OTHER_VERSION
-        elif not (guest := self.endpoint.access.identify(token)):
-            verdict = Verdict.UNKNOWN_TOKEN
-        elif not self._seats.acquire(timeout=_WAIT_FOR_SEAT):
-            verdict = Verdict.BUSY
-        else:
-            try:
-                visit.channel = channel
-                visit.link.set_limits(self._limits)
-                log.info("Let in %s as %s.", visit.link.peer, guest.name)
-                greeting.answer(channel, Verdict.WELCOME)
-                self._handler(channel, partial(self._admit, visit, token))
-                traffic = channel.bytes_sent + channel.bytes_received
-                log.info("Done with %s after %d bytes.", visit.link.peer, traffic)
-                return
-            finally:
-                self._seats.release()
-        log.info("Refused %s, Reticent %s: %s.", visit.link.peer, version, verdict)
+        verdict = self._seat(visit, token) if version == greeting.VERSION else Verdict.OTHER_VERSION
+        if verdict is not Verdict.WELCOME:
+            log.info("Refused %s, Reticent %s: %s.", visit.link.peer, version, verdict)
+            greeting.answer(channel, verdict)
+            return
+        visit.channel = channel
+        visit.link.set_limits(self._limits)
+        log.info("Let in %s as %s.", visit.link.peer, visit.seated_as)
         greeting.answer(channel, verdict)
+        self._handler(channel, partial(self._admit, visit, channel, token))
+        traffic = channel.bytes_sent + channel.bytes_received
+        log.info("Done with %s after %d bytes.", visit.link.peer, traffic)
 
-    def _admit(self, visit: _Visit, token: str, count: int) -> ExitStack:
+    def _seat(self, visit: _Visit, token: str) -> Verdict:
+        access = self.endpoint.access
+        if not (guest := access.identify(token)):
+            return Verdict.UNKNOWN_TOKEN
+        has_rivals = any(other.is_active for other in access.guests() if other.name != guest.name)
+        verdict = self._seats.take(guest.name, has_rivals=has_rivals)
+        if verdict is Verdict.WELCOME:
+            visit.seated_as = guest.name
+        return verdict
+
+    def _admit(self, visit: _Visit, channel: Channel, token: str, count: int) -> ExitStack:
         with ExitStack() as request:
             with self._lock:
                 if self._stopping:
@@ -139,6 +149,13 @@ class Service:
                 self.endpoint.access.charge(token, count)
             except PeerError as error:
                 log.info("Refused a request from %s: %s", visit.link.peer, error)
+                visit.refusals += 1
+                if visit.refusals > MAX_REFUSALS:
+                    channel.abort()
                 raise
             log.info("Admitted a request of size %d from %s.", count, visit.link.peer)
+            # Only a request that is paid for buys time: for itself, and then to ask again.
+            visit.refusals = 0
+            channel.renew_patience()
+            request.callback(channel.renew_patience)
             return request.pop_all()

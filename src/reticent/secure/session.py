@@ -6,6 +6,7 @@ from typing import Any
 
 from reticent.errors import InputError, PeerError
 from reticent.net.channel import Channel
+from reticent.net.quoting import printable
 from reticent.net.service import Admit
 from reticent.secure.frontend import Frontend, Progress
 from reticent.secure.models.description import Description
@@ -50,7 +51,7 @@ class ClientSession:
                 description.card and PrivacyCard.parse(description.card, "Its card").to_json()
             )
         except InputError as error:
-            raise PeerError(f"The server's description is unusable. {str(error)!r:.300}") from None
+            raise PeerError(f"The server's description is unusable. {printable(error)}") from None
         self.schema = self._frontend.schema
         self.padded_to: int | None = None
         self._labels_only = description.labels_only
@@ -75,8 +76,7 @@ class ClientSession:
         query = Query.of(groups, keep)
         self._channel.send_json(query.to_json())
         if refusal := self._channel.receive_json(_CONTROL_BYTES):
-            reason = str(refusal.get("refused"))
-            raise PeerError(reason if reason.isprintable() else repr(reason))
+            raise PeerError(printable(refusal.get("refused")))
         if self.schema is None:
             self.padded_to = max(self.padded_to or 0, groups[-1].length)
         outputs = query.answer(self._party, self._network, groups, labels_only=self._labels_only)

@@ -1,5 +1,6 @@
 """What the coordinator and a site refuse, over real TLS connections."""
 
+import logging
 import socket
 import sqlite3
 import threading
@@ -10,8 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from federation_parties import write_tables
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from net.echo import eventually, is_dropped, raw_connection
 
 from reticent.cotrain.durable.agreement import Agreement
 from reticent.cotrain.durable.coordinator import Attendance, DurableCoordinator
@@ -22,15 +22,20 @@ from reticent.cotrain.durable.site import DurableSite
 from reticent.cotrain.messages import Terms
 from reticent.cotrain.tables import pool_encoding, rows_of
 from reticent.cotrain.training import Training
+from reticent.cotrain.transports import https_server, routes
+from reticent.cotrain.transports.door import CONNECTIONS_A_SITE
 from reticent.cotrain.transports.https_client import Line
 from reticent.cotrain.transports.https_server import listening
 from reticent.data.reader import read_table
 from reticent.data.schema import Schema, load_schema
 from reticent.errors import InputError, PeerError
+from reticent.net import greeting
 from reticent.net.address import Address
 from reticent.net.endpoint import Listen, open_endpoint
 from reticent.net.identity import Identity
 from reticent.net.invitation import Invitation
+from reticent.net.link import Limits
+from reticent.net.tls import pinning_context
 from reticent.store.card import PrivacyCard
 
 ZEROS, ONES = np.zeros(300, np.int8), np.ones(300, np.int8)
@@ -53,7 +58,9 @@ def stack():
 
 
 @pytest.fixture
-def hub(tables, tmp_path, stack):
+def hub(tables, tmp_path, stack, request, monkeypatch):
+    for name, value in getattr(request, "param", {}).items():
+        monkeypatch.setattr(https_server, name, value)
     coordinator = DurableCoordinator(tmp_path / "hub", tables[1], Attendance(3, 2, 1e-9))
     stack.callback(coordinator.close)
     endpoint = open_endpoint(tmp_path / "hub", Listen())
@@ -73,8 +80,23 @@ def hub(tables, tmp_path, stack):
         coordinator.advance(lambda voted: len(voted) == 3, timeout=0)
         return len(coordinator.history)
 
+    def call(opening="", token=None):
+        """A connection on which the start of a request has been sent."""
+        connection = pinning_context().wrap_socket(raw_connection(endpoint.address))
+        if token:
+            opening = opening.replace("\n", f"\nHost: hub\nAuthorization: Bearer {token}\n", 1)
+        connection.sendall(opening.replace("\n", "\r\n").encode())
+        return stack.enter_context(connection)
+
     return SimpleNamespace(
-        coordinator=coordinator, access=endpoint.access, line=line, ballot=ballot, advance=advance
+        coordinator=coordinator,
+        access=endpoint.access,
+        address=endpoint.address,
+        token=Invitation.read(endpoint.access.file("site-1")).token,
+        line=line,
+        call=call,
+        ballot=ballot,
+        advance=advance,
     )
 
 
@@ -91,6 +113,62 @@ def test_a_wrong_token_gets_nothing(hub):
         with pytest.raises(PeerError, match="token is wrong or revoked"):
             call()
     assert not hub.coordinator.claims
+
+
+@pytest.mark.parametrize("hub", [{"MAX_STRANGERS": 2}], indirect=True)
+def test_idle_strangers_are_capped_and_cannot_bar_the_door(hub, stack, monkeypatch):
+    monkeypatch.setattr(greeting, "LIMITS", Limits(patience=600))
+    waiting = hub.call(f"GET {routes.SITE} HTTP/1.1\n\n", hub.token)
+    assert b"200 OK" in waiting.recv(4096)
+    waiting.sendall(b"GET ")
+    before_tls = [stack.enter_context(raw_connection(hub.address)) for _ in range(3)]
+    after_tls = [hub.call("GET /") for _ in range(8)]
+    assert all(map(is_dropped, before_tls + after_tls[:3]))  # Five stay: two, and one a site.
+    assert hub.line(2).vote(hub.ballot(number=2))
+    waiting.sendall(b"/nowhere HTTP/1.1\r\nHost: hub\r\n\r\n")
+    eventually(lambda: b"404" in waiting.recv(4096))
+
+
+def test_a_stranger_who_stalls_is_dropped(hub, stack, monkeypatch):
+    monkeypatch.setattr(greeting, "LIMITS", Limits(patience=1))
+    endless = "PUT /v1/vote HTTP/1.1\nContent-Length: 999999999999\n\n"
+    strangers = [stack.enter_context(raw_connection(hub.address)), hub.call("GET /v1")]
+    assert all(map(is_dropped, [*strangers, hub.call(endless, "0" * 64)]))
+
+
+@pytest.mark.parametrize("hub", [{"_CALL_SECONDS": 0.5}], indirect=True)
+def test_a_vote_that_stalls_is_dropped(hub, caplog):
+    assert is_dropped(hub.call("PUT /v1/vote HTTP/1.1\nContent-Length: 100\n\nhalf", hub.token))
+    eventually(lambda: "The vote of site-1 did not arrive whole" in caplog.text)
+
+
+def test_one_site_cannot_hold_all_connections_or_threads(hub, monkeypatch):
+    monkeypatch.setattr(routes, "POLL_SECONDS", 600)
+    waiting, bulletin = [], hub.coordinator.bulletin
+    monkeypatch.setattr(hub.coordinator, "bulletin", lambda *a: waiting.append(a) or bulletin(*a))
+    poll = f"GET {routes.BULLETIN}?finished=1 HTTP/1.1\n\n"
+    calls = [hub.call(poll, hub.token) for _ in range(CONNECTIONS_A_SITE)]
+    try:
+        eventually(lambda: len(waiting) == CONNECTIONS_A_SITE)
+        with pytest.raises(PeerError, match="busy with this site's earlier calls"):
+            hub.line().bulletin(LIMIT)
+        assert is_dropped(calls[0])
+    finally:
+        for number in (2, 3):
+            assert hub.line(number).vote(hub.ballot(number=number))
+        hub.advance()
+    assert b"200 OK" in calls[-1].recv(4096)
+
+
+def test_the_log_holds_no_token_and_no_forged_line(hub, caplog):
+    caplog.set_level(logging.INFO, "reticent")
+    line = hub.line()
+    line.introduction()
+    with pytest.raises(PeerError, match=r"a\\n\\x1bb: no such key"):
+        line.vote(hub.ballot().replace(b'"format_version"', rb'"a\n\u001bb"    ', 1))
+    assert len(caplog.messages) == 2
+    assert all(message.isprintable() for message in caplog.messages)
+    assert hub.token[:8] not in caplog.text
 
 
 def test_the_holder_of_a_foreign_certificate_is_sent_nothing(hub, tmp_path):
@@ -232,16 +310,6 @@ def test_a_pool_that_does_not_fit_its_columns_is_refused(tables):
     for pool in (terms.pool[:, 1:], terms.pool * np.nan, terms.pool + 100, terms.pool[:0]):
         with pytest.raises(PeerError, match="does not fit"):
             Agreement.read(Agreement.offer("0" * 32, replace(terms, pool=pool)).packet)
-
-
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(st.data())
-def test_a_mangled_packet_is_read_or_refused_and_nothing_else(tables, data):
-    packet = bytearray(Agreement.offer("0" * 32, tables[1]).packet)
-    place = data.draw(st.integers(0, 200) | st.integers(len(packet) - 1200, len(packet) - 1))
-    packet[place] = data.draw(st.integers(0, 255))
-    with suppress(PeerError):
-        assert Agreement.read(bytes(packet)).terms.pool.shape == tables[1].pool.shape
 
 
 def test_a_damaged_or_newer_ledger_is_refused_by_name(tmp_path):

@@ -14,6 +14,7 @@ from reticent.cotrain.messages import Claim
 from reticent.dp.accounting import MAX_EPSILON, MIN_DELTA, Release
 from reticent.errors import InputError, PeerError
 from reticent.net.access import NAME
+from reticent.net.quoting import printable
 from reticent.store.card import PrivacyCard
 from reticent.store.documents import Document
 
@@ -59,7 +60,7 @@ class Header(Document):
         try:
             return cls.parse(fields, source), arrays.get("array", np.empty(0))
         except InputError as error:
-            raise PeerError(str(error)) from None
+            raise PeerError(printable(error)) from None
 
 
 class Declaration(Document):

@@ -19,6 +19,7 @@ from reticent.cotrain.durable.ledger import Ledger
 from reticent.cotrain.durable.packets import check_name
 from reticent.cotrain.durable.site import DurableSite
 from reticent.errors import PeerError
+from reticent.net.quoting import printable
 
 _RECORD = "reticent"
 _TICK = 0.25
@@ -99,7 +100,7 @@ class Relay:
                 self._take(reply)
                 self._nodes[number] = _Node(told=self._nodes[number].asked)
             except PeerError as error:
-                log.warning("Node %d: %s", number, error)
+                log.warning("Node %d: %s", number, printable(error))
                 self._nodes[number] = _Node(next_try=time.monotonic() + _RETRY_SECONDS)
 
     def _ask(self, number: int) -> Message:
@@ -112,7 +113,7 @@ class Relay:
 
     def _take(self, reply: Message) -> None:
         if reply.has_error():
-            raise PeerError(f"It failed. {reply.error.reason!r:.200}")
+            raise PeerError(f"It failed. {reply.error.reason}")
         record = reply.content.config_records.get(_RECORD, ConfigRecord())
         site, members = check_name(record.get("site")), self.coordinator.claims.keys()
         if site not in members and self._is_everyone(members):

@@ -16,6 +16,7 @@ from reticent.cotrain.transports import routes
 from reticent.errors import PeerError
 from reticent.net.identity import fingerprint
 from reticent.net.invitation import Invitation
+from reticent.net.quoting import printable
 from reticent.net.tls import pinning_context
 
 # For the first call, which fails more often from a wrong address than a restart, and for the last.
@@ -143,9 +144,7 @@ def _pinned_context(pinned: str) -> ssl.SSLContext:
 
 
 def _reason(content: bytearray) -> str:
-    """The peer's own words, without what could steer a terminal."""
     try:
-        reason = str(json.loads(content)["detail"])
+        return printable(json.loads(content)["detail"])
     except (ValueError, TypeError, KeyError, RecursionError):
         return "It gave no reason."
-    return "".join(filter(str.isprintable, reason[:500]))

@@ -1,10 +1,9 @@
 """The coordinator's side of HTTPS. The sites are the holders of its valid invitations."""
 
-import asyncio
 import logging
-import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Set
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated
@@ -18,11 +17,15 @@ from starlette.requests import ClientDisconnect
 from reticent.cotrain.durable.coordinator import DurableCoordinator, LateVoteError
 from reticent.cotrain.durable.packets import MAX_SITES
 from reticent.cotrain.transports import routes
+from reticent.cotrain.transports.door import CONNECTIONS_A_SITE, Door
 from reticent.errors import InputError, PeerError
 from reticent.net.access import Access
 from reticent.net.endpoint import Endpoint
+from reticent.net.link import SLOWEST_RATE
+from reticent.net.quoting import printable
+from reticent.net.service import MAX_STRANGERS
 
-_UPLOAD_SECONDS = 300
+_CALL_SECONDS = 300
 _CHUNK = 1 << 20
 _TICK = 0.25
 log = logging.getLogger(__name__)
@@ -33,10 +36,11 @@ def listening(coordinator: DurableCoordinator, endpoint: Endpoint) -> Iterator[N
     """Invites the sites, and answers their calls from another thread."""
     for number in range(1, coordinator.attendance.sites + 1):
         endpoint.access.ensure(f"site-{number}")
-    # Connections inherit this. Without it, each small answer waits for a delayed acknowledgement.
-    endpoint.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    strangers = MAX_STRANGERS + coordinator.attendance.sites  # All sites may call at once.
+    door = Door(endpoint.listener, strangers)
     config = uvicorn.Config(
-        _application(coordinator, endpoint.access),
+        _application(coordinator, endpoint.access, door),
+        backlog=strangers,
         ssl_context_factory=lambda *_: endpoint.identity.context,
         loop="asyncio",
         http="h11",
@@ -47,7 +51,7 @@ def listening(coordinator: DurableCoordinator, endpoint: Endpoint) -> Iterator[N
         server_header=False,
     )
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([endpoint.listener],), daemon=True)
+    thread = threading.Thread(target=server.run, args=([door],), daemon=True)
     thread.start()
     try:
         yield
@@ -62,7 +66,8 @@ def hold_rounds(
     reported: set[int] = set()
 
     def is_everyone(voted: Set[str]) -> bool:
-        absent, round = _voters(access) - voted, len(coordinator.history) + 1
+        absent = {guest.name for guest in access.guests() if guest.is_active} - voted
+        round = len(coordinator.history) + 1
         if absent and coordinator.overdue and round not in reported:
             log.warning("Round %d is overdue. No vote from %s.", round, _listed(absent))
             reported.add(round)
@@ -85,25 +90,22 @@ def see_off(coordinator: DurableCoordinator, access: Access) -> None:
         time.sleep(_TICK)
 
 
-def _voters(access: Access) -> set[str]:
-    """Who may still vote."""
-    guests = access.guests()
-    return {guest.name for guest in guests if not guest.revoked and guest.used != guest.quota}
-
-
 def _listed(names: Set[str]) -> str:
     return ", ".join(sorted(names))
 
 
 @asynccontextmanager
 async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
-    # Each site that waits for a round holds a thread.
-    anyio.to_thread.current_default_thread_limiter().total_tokens = 2 * MAX_SITES
+    # Each call that waits for a round holds a thread.
+    limiter = anyio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = (CONNECTIONS_A_SITE + 1) * MAX_SITES
     yield
 
 
-def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
+def _application(coordinator: DurableCoordinator, access: Access, door: Door) -> FastAPI:
     app = FastAPI(openapi_url=None, lifespan=_lifespan)
+    seconds = _CALL_SECONDS + len(coordinator.agreement.packet) / SLOWEST_RATE
+    calls: Counter[str] = Counter()
 
     def token_of(request: Request) -> str:
         return request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -116,7 +118,20 @@ def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
             "The token is wrong or revoked. Ask the coordinator's owner for a new invitation.",
         )
 
-    Caller = Annotated[str, Depends(identify)]
+    async def attend(request: Request) -> AsyncIterator[str]:
+        site = await anyio.to_thread.run_sync(identify, request)
+        door.recognise(request.client, site, seconds)
+        if calls[site] >= CONNECTIONS_A_SITE:  # A call outlives a connection that is cut.
+            raise HTTPException(
+                status.HTTP_503_SERVICE_UNAVAILABLE, "it is busy with this site's earlier calls"
+            )
+        calls[site] += 1
+        try:
+            yield site
+        finally:
+            calls[site] -= 1
+
+    Caller = Annotated[str, Depends(attend)]
 
     @app.get(routes.SITE)
     def name(site: Caller) -> Response:
@@ -147,7 +162,7 @@ def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
 
     @app.exception_handler(PeerError)
     def refuse(_: Request, error: PeerError) -> Response:
-        log.warning("%s", "".join(filter(str.isprintable, str(error))))
+        log.warning("%s", printable(error))
         code = (
             status.HTTP_410_GONE if isinstance(error, LateVoteError) else status.HTTP_409_CONFLICT
         )
@@ -165,10 +180,9 @@ def _application(coordinator: DurableCoordinator, access: Access) -> FastAPI:
 async def _body(request: Request, site: str, coordinator: DurableCoordinator) -> bytes:
     body = bytearray()
     try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                coordinator.check_size(site, len(body))
-    except (TimeoutError, ClientDisconnect):
+        async for chunk in request.stream():
+            body += chunk
+            coordinator.check_size(site, len(body))
+    except ClientDisconnect:
         raise PeerError(f"The vote of {site} did not arrive whole.") from None
     return bytes(body)
