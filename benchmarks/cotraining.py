@@ -3,10 +3,7 @@
 from cotraining_cases import Case, print_lines
 from cotraining_data import Split, command_line, dealer_of
 
-from reticent.dp.recipe import Recipe
-
 CANCER, ADULT = Split("cancer", 85, 370), Split("adult", 1000, 5000)
-TUNED = Recipe(epochs=20, batch_size=250, lr=0.7)  # On validation rows.
 XRAYS = Case(Split("pneumonia", 500, 1900), "mlp", 2)
 # An estimator at its first vote is what the site would have alone.
 CASES = [
@@ -22,7 +19,6 @@ CASES = [
     Case(ADULT, "tree,forest,xgboost,rulefit,mlp", 3, rounds=2),
     Case(Split("fashion", 10_000, 50_000), "linear", rounds=1, epsilon=8),
     Case(Split("fashion", 10_000, 50_000), "linear", rounds=10, epsilon=8),
-    Case(Split("fashion", 10_000, 50_000), "linear", rounds=1, epsilon=8, recipe=TUNED),
     *XRAYS.beside("local", "pooled"),
     Case(Split("adult", 10_000, 5000), "tree", 3, rounds=1, epsilon=1),
 ]

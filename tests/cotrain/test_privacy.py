@@ -98,6 +98,26 @@ def test_a_private_site_abstains_by_its_noisy_network_alone():
     assert ((shy.vote().labels == -1) == (best < np.median(best))).all()
 
 
+def test_whitening_reads_the_pool_alone_and_leaves_an_ordinary_linear_model(steps):
+    mixing = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+    pool = POOL @ mixing + 5
+    sites = [site(0), site(1)]
+    result = simulate(sites, pool, 1, classes=[0, 1])
+    first, second = {id(t): t._run.objective.model for t, _ in steps}.values()
+    assert torch.equal(first.mixing, second.mixing)
+    whitened = (pool - first.center.numpy()) @ first.mixing.numpy()
+    np.testing.assert_allclose(whitened.mean(axis=0), 0, atol=1e-3)
+    assert np.linalg.cond(np.cov(whitened.T)) < np.linalg.cond(np.cov(pool.T)) / 1.5
+    trained = first(torch.from_numpy(pool)).detach()
+    np.testing.assert_allclose(result.models[0].logits(pool), trained, atol=1e-3)
+    assert (sites[0].predict(pool) == result.models[0].logits(pool).argmax(axis=1)).all()
+
+
+def test_a_pool_of_equal_rows_whitens_nothing():
+    result = simulate([site(0), site(1)], np.ones((50, 4)), 1, classes=[0, 1])
+    assert np.isfinite(result.models[0].logits(POOL)).all()
+
+
 def test_the_seed_does_not_fix_the_noise():
     first, second = simulate([site(0), site(0)], POOL, 1, classes=[0, 1]).models
     assert not torch.allclose(first.layers[0].weight, second.layers[0].weight, atol=1e-3)

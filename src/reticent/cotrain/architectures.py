@@ -10,12 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reticent.cotrain.features import features_of
+from reticent.cotrain.features import Features, features_of
 from reticent.cotrain.labels import Labels
 from reticent.cotrain.messages import Terms
 from reticent.cotrain.names import NETWORKS
 from reticent.cotrain.rows import Rows, is_text
 from reticent.cotrain.training import Training
+from reticent.cotrain.whitening import WhitenedLinear, can_whiten
+from reticent.data.encoding import Encoding
 from reticent.dp.recipe import Protection, Recipe, table_trainer
 from reticent.dp.trainer import Trainer
 from reticent.errors import InputError
@@ -28,10 +30,12 @@ _IMAGE_EPOCHS, _IMAGE_STEPS, _IMAGE_RATE = 50, 3000, 0.05
 class Architecture(Protocol):
     """An untrained model, and how rows reach it. `net` is the model's torch module."""
 
-    model: Any
     net: nn.Module
     pool_batch: int
     rows_at_once: int
+
+    @property
+    def model(self) -> Any: ...
 
     def prepare(self, rows: Rows) -> Any:
         """The rows in the form that `forward` picks from."""
@@ -48,25 +52,34 @@ class BuiltIn:
         self._encoding = terms.encoding
         width = self.prepare(terms.pool[:1]).shape[1]
         image = terms.encoding.image if terms.encoding else _image_shape(terms.pool.shape[1:])
-        self.model = build_net(kind, width, len(terms.classes), seed=training.seed, image=image)
-        self.net: nn.Module = self.model
+        self._image, classes = image, len(terms.classes)
+        self.net: nn.Module
+        if kind == "linear" and training.private_gradients and can_whiten(terms.pool_rows, width):
+            self.net = WhitenedLinear(_finite_features(terms.pool, self._encoding), classes)
+        else:
+            self.net = build_net(kind, width, classes, seed=training.seed, image=image)
         self._dense_on_images = image is not None and kind != "cnn"
         self.pool_batch = 256 if image is None else 128 if self._dense_on_images else 64
         self.rows_at_once = 256 if kind == "cnn" else 1024
+
+    @property
+    def model(self) -> nn.Module:
+        return self.net.plain(self._image) if isinstance(self.net, WhitenedLinear) else self.net
 
     def prepare(self, rows: Rows) -> Tensor:
         return torch.from_numpy(features_of(rows, self._encoding))
 
     def forward(self, net: nn.Module, prepared: Tensor, picked: NDArray[np.intp]) -> Tensor:
         batch = prepared.index_select(0, torch.from_numpy(picked))
-        return net(batch.to(next(net.parameters()).device))
+        batch = batch.to(next(net.parameters()).device)
+        if isinstance(net, WhitenedLinear):  # Mapping the weights is cheaper than mapping rows.
+            return nn.functional.linear(batch, *net.folded())
+        return net(batch)
 
     def trainer(
         self, rows: Rows, labels: Labels, recipe: Recipe, protection: Protection
     ) -> Trainer:
-        features = features_of(rows, self._encoding)
-        if not np.isfinite(features).all():
-            raise InputError("A network cannot read missing or infinite values. Fill them in.")
+        features = _finite_features(rows, self._encoding)
         if self._dense_on_images and protection.epsilon == math.inf:
             recipe = _long_enough_for_a_pool(recipe, len(features))
         return table_trainer(self.net, features, labels.astype(np.int64), recipe, protection)
@@ -104,6 +117,13 @@ class Encoder:
 
 def architecture_of(kind: str, terms: Terms, training: Training) -> Architecture:
     return (BuiltIn if kind in NETWORKS else Encoder)(kind, terms, training)
+
+
+def _finite_features(rows: Rows, encoding: Encoding | None) -> Features:
+    features = features_of(rows, encoding)
+    if not np.isfinite(features).all():
+        raise InputError("A network cannot read missing or infinite values. Fill them in.")
+    return features
 
 
 def _long_enough_for_a_pool(recipe: Recipe, rows: int) -> Recipe:

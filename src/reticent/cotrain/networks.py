@@ -46,7 +46,7 @@ class NetworkLearner:
         self, kind: str, rows: Rows, labels: Labels, terms: Terms, training: Training
     ) -> None:
         self._architecture = architecture_of(kind, terms, training)
-        self.model, self._net = self._architecture.model, self._architecture.net
+        self._net = self._architecture.net
         self._terms, self._period, self._abstains = terms, training.period, training.abstain
         self._pool = self._architecture.prepare(terms.pool)
         self._seed = secrets.randbits(64) if training.seed is None else training.seed
@@ -61,6 +61,10 @@ class NetworkLearner:
             self._trainer.seed_order(self._seed)
         self._trainer.optimizer.register_step_post_hook(self._update_average)
         self._swap_with_average()
+
+    @property
+    def model(self) -> Any:
+        return self._architecture.model
 
     @property
     def steps(self) -> int:

@@ -6,7 +6,7 @@ clips and noises a site's whole update before it leaves, which protects all its 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -79,7 +79,11 @@ class UpdateNoise:
             mechanism="gaussian noise on clipped updates",
             sampling="none",
             public=("the number of rows", "the initial weights", "all settings"),
-            details={"clip": self.clip, "noise_multiplier": self.release.noise_multiplier},
+            details={
+                "clip": self.clip,
+                "noise_multiplier": self.release.noise_multiplier,
+                "releases": [asdict(self.release)],
+            },
         )
         return Claim(card, (self.release,))
 
@@ -87,7 +91,9 @@ class UpdateNoise:
 def _networks(federation: Federation, members: Sequence[Member]) -> list[NetworkLearner]:
     # The last period ends in an average, where co-training's ends in no vote.
     terms = replace(federation.terms, rounds=federation.terms.rounds - 1)
-    return [NetworkLearner(m.learner, *m.labelled(terms), terms, m.training) for m in members]
+    # FedAvg has no pool to whiten by: one row gives the networks their shape.
+    shape = replace(terms, pool=terms.pool[:1])
+    return [NetworkLearner(m.learner, *m.labelled(terms), shape, m.training) for m in members]
 
 
 def _average(
