@@ -15,8 +15,9 @@ from cotraining_cases import Case
 from cotraining_data import Split, command_line, dealer_of
 
 from reticent.audit.folders import Subject, audit
+from reticent.cotrain.layout import SITES
 from reticent.cotrain.run import Run
-from reticent.cotrain.run_folder import SITES, write_run
+from reticent.cotrain.run_folder import write_run
 from reticent.cotrain.tables import Labelled, Tables
 from reticent.data.reader import read_table
 
@@ -45,7 +46,7 @@ def attack(run: Run, tables: Tables, part: str = "") -> list[dict]:
         findings = audit(
             Subject.open(folder / "run" / part, None, ()), members, others, SHADOWS, SEED
         )
-    return [asdict(finding) for finding in findings]
+    return [{k: v for k, v in asdict(one).items() if k != "roc"} for one in findings]
 
 
 def main() -> None:

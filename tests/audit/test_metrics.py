@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from reticent.audit.metrics import auc, true_positive_rate
+from reticent.audit.metrics import auc, roc, true_positive_rate
 
 SCORES = st.lists(st.integers(0, 8), min_size=2, max_size=30).map(np.array)
 
@@ -18,6 +18,17 @@ def test_the_figures_equal_scikit_learns_ties_and_all(members, others, copies):
     assert auc(members, others).value == pytest.approx(roc_auc_score(truth, scores))
     false, true, _ = roc_curve(truth, scores, drop_intermediate=False)
     assert true_positive_rate(members, others).value == pytest.approx(true[false <= 0.01].max())
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_the_thinned_curve_lies_on_the_whole_one_and_keeps_its_area(decimals):
+    members, others = np.random.default_rng(0).normal([[1], [0]], 1, (2, 2000)).round(decimals)
+    curve = roc(members, others)
+    whole = {(np.mean(others >= t), np.mean(members >= t)) for t in (*members, *others, np.inf)}
+    assert set(zip(curve.fpr, curve.tpr, strict=True)) <= whole
+    assert (curve.fpr[0], curve.tpr[0], curve.fpr[-1], curve.tpr[-1]) == (0, 0, 1, 1)
+    assert len(curve.fpr) <= 170
+    assert np.trapezoid(curve.tpr, curve.fpr) == pytest.approx(auc(members, others).value, abs=2e-3)
 
 
 @pytest.mark.parametrize("count", [50, 1500])

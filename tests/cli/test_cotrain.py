@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,7 @@ def test_under_epsilon_nothing_of_a_private_row_reaches_the_folder(tmp_path):
     assert run["student_accuracy"] > 0.75
     assert run["epsilon"] == pytest.approx(8, abs=0.01)
     assert run["composed_epsilon"] > 12
+    assert (run["composed_delta"], run["uncovered"]) == (1e-5, {})
     for model in ("student", "sites/site-1", "sites/site-2"):
         loaded = reticent.load(f"run/{model}")
         assert loaded.classes == ("well", "ill", "dead")
@@ -119,6 +121,26 @@ def test_label_noise_is_called_conditional_and_covers_the_student_alone():
     assert "conditional" in reticent.load("run/student").card["mechanism"]
     assert reticent.load("run/sites/site-1").card["epsilon"] is None
     assert reloaded_accuracy("run/student") > 0.85
+    assert "ε = 1.5e+03, δ = 3e-05 for one at all sites" in " ".join(outcome.stdout.split())
+    assert re.findall(r"not covered: (\S+)", outcome.stdout) == ["sites/", "metrics.json"]
+
+
+@pytest.mark.parametrize(
+    ("options", "parts"),
+    [
+        ("--method pate --learner tree --epsilon 8", ["sites/", "messages/"]),
+        ("--method pooled --learner tree", ["student/", "metrics.json"]),
+        ("--method local --learner tree", ["sites/", "metrics.json"]),
+        ("--method fedavg --epochs 1", ["student/", "messages/", "metrics.json"]),
+        ("--method dp-fedavg --epochs 1 --epsilon 8", []),
+    ],
+)
+def test_the_output_names_the_parts_that_no_guarantee_covers(tmp_path, options, parts):
+    quick = "--classes ill,well --student tree --rounds 1"
+    outcome = simulate(*options.split(), *quick.split(), sites=2)
+    assert re.findall(r"not covered: (\S+)", outcome.stdout) == parts
+    assert all((tmp_path / "run" / part).exists() for part in parts)
+    assert ("the aggregator saw" in " ".join(outcome.stdout.split())) == ("pate" in options)
 
 
 @pytest.mark.parametrize("privacy", [[], [*QUICK, "--classes", "up,down"]])

@@ -40,3 +40,4 @@ def test_the_story_tells_the_figures_that_were_reached(demo):
     assert f"reads {result['cotrain']['student_accuracy']:.1%}" in story
     assert "ε = 2," in story
     assert "Could not see" in story
+    assert "Tuning is not covered" in story

@@ -96,6 +96,7 @@ def test_pate_needs_many_teachers_and_leaves_them_uncovered():
         done = run("pate", "tree", blob_tables((6,) * sites), recipe=None, epsilon=8.0)
         assert done.card.epsilon == pytest.approx(7.95, abs=0.05)
         assert done.outcome.model_card.epsilon is None
+        assert "the number of rows" in done.card.public  # The default delta follows from it.
         assert (done.outcome.labels >= 0).sum() == pate.QUERIES
         return (done.outcome.labels == np.arange(120) % 3).sum()
 

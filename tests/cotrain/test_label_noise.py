@@ -41,6 +41,14 @@ def test_the_stability_bound_is_the_least_whose_tail_fits_a_rounds_delta():
     assert flips.card("site").delta == 1e-5
 
 
+def test_a_card_whose_delta_tells_the_number_of_rows_declares_that_number_public():
+    site = Site("tree", *blobs(12_345, 0), epsilon=4, label_noise=Xor(stability=0.01))
+    card = site.join("site", Terms(POOL[:50], CLASSES, rounds=1)).card
+    assert card.delta == 1 / 123_450
+    assert "the number of rows" in card.public
+    assert card.adjacency == "zero-out"  # Adding or removing a row would change that number.
+
+
 def test_noise_is_drawn_once_a_round_and_for_the_agreed_rounds_only():
     site = noisy_site()
     site.join("site", Terms(POOL, CLASSES, rounds=1))

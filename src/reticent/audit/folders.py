@@ -11,10 +11,11 @@ import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier
 
 from reticent.audit.candidates import Candidates
-from reticent.audit.metrics import ERROR_RATE, Estimate, Scores, auc, true_positive_rate
+from reticent.audit.metrics import ERROR_RATE, Estimate, Roc, Scores, auc, roc, true_positive_rate
 from reticent.audit.shadows import Shadows
 from reticent.audit.sharing import Traffic
-from reticent.cotrain.run_folder import MESSAGES, SITES, STUDENT, read_messages
+from reticent.cotrain.layout import MESSAGES, SITES, STUDENT
+from reticent.cotrain.run_folder import read_messages
 from reticent.cotrain.tables import pool_encoding
 from reticent.data.encoding import Encoding
 from reticent.data.schema import Column, Schema
@@ -34,6 +35,7 @@ class Finding:
     site: str | None
     auc: Estimate
     tpr_at_1_percent_fpr: Estimate
+    roc: Roc
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def _judge(
         areas = [auc(*group, error_rate) for group in groups]
         worst = int(np.argmax([area.value for area in areas]))
         rate = true_positive_rate(*groups[worst], error_rate)
-        yield Finding(target, attack, sites[worst] or None, areas[worst], rate)
+        yield Finding(target, attack, sites[worst] or None, areas[worst], rate, roc(*groups[worst]))
 
 
 def _warn_if_told_apart_blind(candidates: Candidates, rng: np.random.Generator) -> None:

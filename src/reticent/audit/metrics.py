@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
+from sklearn.metrics import roc_curve
 
 FALSE_POSITIVE_RATE = 0.01
 ERROR_RATE = 0.05  # The intervals are at 95%.
 
 Scores = NDArray[np.float64]
+
+_ROC_POINTS = 40
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,14 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class Roc:
+    """Points of a ROC curve from (0, 0) to (1, 1): the shares accused wrongly, and caught."""
+
+    fpr: tuple[float, ...]
+    tpr: tuple[float, ...]
 
 
 def auc(members: Scores, others: Scores, error_rate: float = ERROR_RATE) -> Estimate:
@@ -50,6 +61,18 @@ def true_positive_rate(members: Scores, others: Scores, error_rate: float = ERRO
         float(caught(fewest).proportion_ci(level).low),
         float(caught(most + 1).proportion_ci(level).high),
     )
+
+
+def roc(members: Scores, others: Scores) -> Roc:
+    """Thinned out, and densest where few are accused wrongly, since an attack matters there."""
+    fpr, tpr, _ = roc_curve(
+        np.repeat([True, False], [len(members), len(others)]), np.concatenate([members, others])
+    )
+    wanted = [0, *np.geomspace(1 / len(others), 1, _ROC_POINTS), *np.linspace(0, 1, _ROC_POINTS)]
+    below = np.searchsorted(fpr, wanted, "right") - 1
+    # Both ends of each stretch, which keeps the corners that tied scores make.
+    kept = np.unique([0, *below, *np.minimum(below + 1, len(fpr) - 1)])
+    return Roc(tuple(fpr[kept].round(5).tolist()), tuple(tpr[kept].round(5).tolist()))
 
 
 def _share_below(sample: Scores, values: Scores) -> Scores:

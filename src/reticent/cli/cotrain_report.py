@@ -7,6 +7,11 @@ from rich.table import Table
 
 from reticent.cli.common import console
 
+_TRUSTED = {
+    "pate": "; for the student alone, since the aggregator saw the teachers' plain votes",
+    "pooled": "; for the model alone, since the rows were pooled in the clear",
+}
+
 
 def print_rounds(summary: Mapping[str, Any]) -> None:
     """A row for each round, with the figures that the method has."""
@@ -34,18 +39,25 @@ def print_sites(summary: Mapping[str, Any]) -> None:
 
 
 def privacy_line(summary: Mapping[str, Any]) -> str:
-    if summary["epsilon"] is None:
-        return "no formal guarantee: see what was given away with reticent audit, or use --epsilon"
-    line = f"ε = {summary['epsilon']:.3g}, δ = {summary['delta']:.3g} for a person at one site"
-    if summary["composed_epsilon"] is not None:
-        line += f"; ε = {summary['composed_epsilon']:.3g} for one at all sites"
-    if summary["conditional"]:
-        line += "; conditional on the assumed stability, and not for the sites' own models"
-    return line
+    """The guarantee, and below it the parts of the run folder that it does not cover."""
+    parts = (f"not covered: {part} ({content})" for part, content in summary["uncovered"].items())
+    return "\n".join([_guarantee(summary), *parts])
 
 
 def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
+
+
+def _guarantee(summary: Mapping[str, Any]) -> str:
+    if summary["epsilon"] is None:
+        return "no formal guarantee: see what was given away with reticent audit, or use --epsilon"
+    line = f"ε = {summary['epsilon']:.3g}, δ = {summary['delta']:.3g} for a person at one site"
+    if summary["composed_epsilon"] is not None:
+        composed = f"ε = {summary['composed_epsilon']:.3g}, δ = {summary['composed_delta']:.3g}"
+        line += f"; {composed} for one at all sites"
+    if summary["conditional"]:
+        line += "; conditional on the assumed stability, and not for the sites' own models"
+    return line + _TRUSTED.get(summary["method"], "")
 
 
 def _budget(party: Mapping[str, Any]) -> str:

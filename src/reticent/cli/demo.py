@@ -62,8 +62,9 @@ def demo(
         _say("Reticent demo: reading handwritten digits without anyone showing theirs.")
 
         from reticent.cli.demo_data import LABEL, SETTINGS, deal_digits
+        from reticent.cotrain.layout import STUDENT
         from reticent.cotrain.run import run_federation
-        from reticent.cotrain.run_folder import STUDENT, write_run
+        from reticent.cotrain.run_folder import write_run
         from reticent.data.writer import write_csv
 
         digits = deal_digits()
@@ -115,7 +116,8 @@ def _tell_training(run: "Run", test_rows: int) -> None:
         f"which brings them to {summary['accuracy']:.1%}. Only labels travel, "
         f"{decimal(summary['bytes'])} in all. A student learns from the last vote alone and reads "
         f"{summary['student_accuracy']:.1%}, at the same ε. For a person with an image at every "
-        f"site, ε would be {summary['composed_epsilon']:.3g}.\n"
+        f"site, ε would be {summary['composed_epsilon']:.3g} "
+        f"at δ = {summary['composed_delta']:g}.\n"
     )
     print_sites(summary)
 
@@ -137,7 +139,8 @@ def _tell_views() -> None:
     console().print()
     console().print(table, soft_wrap=False)
     _say(
-        "\nThe pool is public and not protected. Server and client are trusted to follow the "
-        "protocol. Here the sites and the coordinator are simulated in one process. The noise is "
-        "fresh on every run, so the figures vary."
+        "\nThe pool is public and not protected. Tuning is not covered: this demo's settings were "
+        "chosen by trial on these digits, and on private rows each trial would spend more ε. "
+        "Server and client are trusted to follow the protocol. Here the sites and the coordinator "
+        "are simulated in one process. The noise is fresh on every run, so the figures vary."
     )

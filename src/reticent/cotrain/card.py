@@ -1,7 +1,7 @@
 """The privacy card of whatever learned from the consensus: the student and each site's model."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reticent.cotrain.label_noise import CONDITIONAL
 from reticent.cotrain.messages import Claim
@@ -81,6 +81,17 @@ def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
         },
         earlier_stages=sites,
     )
+
+
+def guarantee_figures(card: PrivacyCard) -> dict[str, Any]:
+    """The card's part of a run's summary."""
+    return {
+        "epsilon": card.epsilon,
+        "delta": card.delta,
+        "composed_epsilon": card.details.get("composed_epsilon"),
+        "composed_delta": card.details.get("composed_delta"),
+        "conditional": card.details.get(CONDITIONAL, False),
+    }
 
 
 def with_public_encoding(card: PrivacyCard) -> PrivacyCard:

@@ -89,9 +89,10 @@ class BitFlips:
             epsilon=self.epsilon,
             delta=self.delta,
             unit="row",
-            adjacency="add or remove",
+            adjacency="zero-out",
             mechanism=f"xor ({CONDITIONAL})",
             sampling="none",
+            public=("the number of rows", "all settings"),  # The default δ follows from it.
             caveats=(
                 f"The guarantee is {CONDITIONAL}: it holds only if {premise}. That is assumed, "
                 "not enforced, and one row can change most of a tree's labels.",

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from reticent.cotrain.card import model_card, with_public_encoding
+from reticent.cotrain.card import guarantee_figures, model_card, with_public_encoding
 from reticent.cotrain.consensus import Rule
 from reticent.cotrain.federation import Federation, Member, Outcome, mean_score
+from reticent.cotrain.layout import MESSAGES, SITES, STUDENT, uncovered
 from reticent.cotrain.messages import Consensus, Terms
 from reticent.cotrain.names import NETWORKS, check_learner, is_network
 from reticent.cotrain.simulator import check_federation, cotrain
@@ -90,6 +91,16 @@ class Run:
     def card(self) -> PrivacyCard:
         return with_public_encoding(self.outcome.card)
 
+    @property
+    def parts(self) -> list[str]:
+        """What its run folder holds beside the figures."""
+        held = {
+            STUDENT: self.student is not None,
+            SITES: self.outcome.shared is None,
+            MESSAGES: bool(self.outcome.messages),
+        }
+        return [part for part, present in held.items() if present]
+
     def summary(self) -> dict[str, Any]:
         outcome, settings, card = self.outcome, self.settings, self.card
         sites = [self._site_summary(index) for index in range(len(settings.learners))]
@@ -102,10 +113,8 @@ class Run:
             "student": None if self.student is None else student,
             "rounds": len(outcome.history),
             "bytes": outcome.bytes,
-            "epsilon": card.epsilon,
-            "delta": card.delta,
-            "composed_epsilon": card.details.get("composed_epsilon"),
-            "conditional": card.details.get("conditional", False),
+            **guarantee_figures(card),
+            "uncovered": uncovered(settings.method, [card], self.parts),
             "sites": sites,
             "history": list(outcome.history),
         }

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from reticent.cotrain.features import Features, features_of
 from reticent.cotrain.federation import Message
+from reticent.cotrain.layout import MESSAGES, METRICS, SITES, STUDENT
 from reticent.cotrain.messages import Terms
 from reticent.cotrain.reading import describe
 from reticent.cotrain.rule_learners import Boosted, RuleFit
@@ -23,7 +24,6 @@ from reticent.store.folder import ENCODING, write_card
 from reticent.store.rule_model import RuleModel, write_rule_model
 from reticent.store.tree_model import write_tree_model
 
-STUDENT, SITES, MESSAGES, METRICS = "student", "sites", "messages", "metrics.json"
 READABLE = "rules.txt"
 _POOL = "pool.safetensors"
 
@@ -35,7 +35,7 @@ def write_run(folder: Path, run: Run, *, force: bool = False) -> None:
         write_json(staging / METRICS, run.summary())
         if run.student is not None:
             write_model(staging / STUDENT, run.student, encoding, run.card)
-        if outcome.shared is None:
+        if SITES in run.parts:
             card = run.card if outcome.model_card == outcome.card else outcome.model_card
             for index, model in enumerate(outcome.models):
                 write_model(staging / SITES / site_name(index), model, encoding, card)

@@ -66,7 +66,7 @@ def laplace_scale(epsilon: float, delta: float, queries: int) -> float:
     """The least noise, to within a percent, that keeps the queries within (ε, δ)."""
     basic = 2 * queries / epsilon
     found = brentq(
-        lambda log_scale: _epsilon(math.exp(log_scale), delta, queries) - epsilon,
+        lambda log_scale: laplace_epsilon(math.exp(log_scale), delta, queries) - epsilon,
         math.log(basic / (2 * queries)) - 1,
         math.log(basic) + 1,
         xtol=0.004,
@@ -74,7 +74,7 @@ def laplace_scale(epsilon: float, delta: float, queries: int) -> float:
     return math.exp(found + 0.005)
 
 
-def _epsilon(scale: float, delta: float, queries: int) -> float:
+def laplace_epsilon(scale: float, delta: float, queries: int) -> float:
     """A teacher that changes its vote moves two counts by one each."""
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=0.01 / scale)
     accountant.compose(dp_accounting.LaplaceDpEvent(scale), 2 * queries)
@@ -89,13 +89,14 @@ def _laplace(size: int) -> np.ndarray:
 def _card(scale: float, delta: float, queries: int) -> PrivacyCard:
     return PrivacyCard(
         stage="cotrain",
-        epsilon=_epsilon(scale, delta, queries),
+        epsilon=laplace_epsilon(scale, delta, queries),
         delta=delta,
         unit="site",
         adjacency="replace",
         mechanism="laplace noise on vote counts",
         sampling="none",
-        public=("the pool, whose rows are not protected",),
+        # The default δ follows from the number of rows.
+        public=("the pool, whose rows are not protected", "the number of rows", "all settings"),
         caveats=(_TRUST, "The epsilon holds only if no person is at two sites."),
         details={"laplace_scale": scale, "queries": queries},
     )

@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from reticent.cotrain.card import consensus_card, model_card, with_public_encoding
+from reticent.cotrain.card import (
+    consensus_card,
+    guarantee_figures,
+    model_card,
+    with_public_encoding,
+)
 from reticent.cotrain.coordinator import CONSENSUS
 from reticent.cotrain.durable.coordinator import DurableCoordinator
 from reticent.cotrain.durable.packets import Ballot, Bulletin
 from reticent.cotrain.durable.site import DurableSite
 from reticent.cotrain.federation import Message
-from reticent.cotrain.label_noise import CONDITIONAL
-from reticent.cotrain.run_folder import METRICS, SITES, STUDENT, write_messages, write_model
+from reticent.cotrain.layout import MESSAGES, METRICS, SITES, STUDENT, uncovered
+from reticent.cotrain.run_folder import write_messages, write_model
 from reticent.cotrain.student import train_student
 from reticent.cotrain.tables import Labelled
 from reticent.cotrain.training import Training
 from reticent.store.atomic import check_free, new_folder
-from reticent.store.card import PrivacyCard
 from reticent.store.documents import read_json, write_json
 
 Summary = dict[str, Any]
@@ -69,7 +73,8 @@ def end_coordinator(coordinator: DurableCoordinator, job: StudentJob, output: Ou
         "bytes": sum(finished.bytes for finished in history),
         "student": job.learner if student else None,
         "student_accuracy": accuracy,
-        **_guarantee(card),
+        **guarantee_figures(card),
+        "uncovered": uncovered("fedct", [card], (STUDENT, MESSAGES)),
         "voters": [
             {"name": name, "votes": sum(name in finished.votes for finished in history)}
             | {"epsilon": claim.card.epsilon, "delta": claim.card.delta}
@@ -92,6 +97,8 @@ def end_site(site: DurableSite, output: Output) -> Summary:
     trained = site.trained()
     site.ledger.bind()
     messages = _messages(site)
+    # The coordinator's word is not taken for this site's own claim.
+    claims = list((site.claims | {site.name: site.claim}).values())
     summary = {
         "run": site.agreement.run,
         "site": site.name,
@@ -102,11 +109,11 @@ def end_site(site: DurableSite, output: Output) -> Summary:
         "rounds": site.last_round,
         "votes": sum(site.name in message for message in messages),
         "bytes": sum(labels.nbytes for message in messages for labels in message.values()),
-        **_guarantee(site.claim.card),
+        **guarantee_figures(site.claim.card),
+        "uncovered": uncovered("fedct", (claim.card for claim in claims), (SITES, MESSAGES)),
     }
     if output.folder:
-        # The coordinator's word is not taken for this site's own claim.
-        card = model_card(list((site.claims | {site.name: site.claim}).values()))
+        card = model_card(claims)
         with new_folder(output.folder, force=output.force) as staging:
             write_json(staging / METRICS, summary)
             model_folder = staging / SITES / site.name
@@ -115,15 +122,6 @@ def end_site(site: DurableSite, output: Output) -> Summary:
             )
             write_messages(staging, site.holding.terms, messages)
     return summary
-
-
-def _guarantee(card: PrivacyCard) -> Summary:
-    return {
-        "epsilon": card.epsilon,
-        "delta": card.delta,
-        "composed_epsilon": card.details.get("composed_epsilon"),
-        "conditional": card.details.get(CONDITIONAL, False),
-    }
 
 
 def _messages(site: DurableSite) -> list[Message]:
