@@ -2,7 +2,19 @@
 
 import typer
 
-from reticent.cli import audit, cotrain, demo, invite, plan, predict, query, schema, serve, train
+from reticent.cli import (
+    audit,
+    cotrain,
+    demo,
+    invite,
+    plan,
+    predict,
+    query,
+    report,
+    schema,
+    serve,
+    train,
+)
 
 app = typer.Typer(
     help="Private training, federated co-training and encrypted inference.",
@@ -20,6 +32,7 @@ app.add_typer(invite.app, name="invite")
 app.command()(query.query)
 app.command()(predict.predict)
 app.command()(audit.audit)
+app.command()(report.report)
 
 
 def main() -> None:

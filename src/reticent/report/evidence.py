@@ -1,0 +1,201 @@
+"""What a report is made from: a folder's card and figures, an audit's findings, a query's cost.
+
+Only the fields named here are read, so a client's inputs and answers never reach the page.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self, TypeVar
+
+from pydantic import ConfigDict, Field, model_validator
+
+from reticent.cotrain.layout import METRICS, SITES, STUDENT
+from reticent.errors import InputError
+from reticent.store.card import PrivacyCard
+from reticent.store.documents import Document, read_json
+from reticent.store.folder import CARD, CONFIG, read_config
+
+D = TypeVar("D", bound=Document)
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Amount = Annotated[float, Field(ge=0, lt=2**63)]
+
+
+class _Excerpt(Document):
+    model_config = ConfigDict(extra="ignore")
+
+
+class Party(_Excerpt):
+    name: str
+    learner: str | None = None
+    local_accuracy: Share | None = None
+    accuracy: Share | None = None
+    votes: Count | None = None
+
+
+class Round(_Excerpt):
+    round: Count
+    accuracy: Share | None = None
+    agreement: Share | None = None
+    labelled: Count | None = None
+
+
+class Metrics(_Excerpt):
+    """A coordinator's has `voters`, a site's its `site`, and the simulator's a list of `sites`."""
+
+    method: str
+    rounds: Count
+    bytes: Count
+    epsilon: Amount | None
+    delta: Share | None
+    conditional: bool
+    uncovered: dict[str, str]
+    site: str | None = None
+    learner: str | None = None
+    votes: Count | None = None
+    student: str | None = None
+    accuracy: Share | None = None
+    local_accuracy: Share | None = None
+    student_accuracy: Share | None = None
+    sites: tuple[Party, ...] = ()
+    voters: tuple[Party, ...] = ()
+    history: tuple[Round, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_a_count_of_sites(cls, data: dict[str, object]) -> dict[str, object]:
+        return data | {"sites": ()} if "voters" in data else data
+
+    @model_validator(mode="after")
+    def _guarantee_is_whole(self) -> Self:
+        if self.epsilon is not None and self.delta is None:
+            raise ValueError("an epsilon means nothing without its delta")
+        return self
+
+    @property
+    def parties(self) -> tuple[Party, ...]:
+        if self.site is None:
+            return self.sites or self.voters
+        return (Party.model_validate(dict(self) | {"name": self.site}),)
+
+
+class Estimate(_Excerpt):
+    value: Share
+    low: Share
+    high: Share
+
+
+class Roc(_Excerpt):
+    fpr: tuple[Share, ...] = Field(min_length=2, max_length=1000)
+    tpr: tuple[Share, ...]
+
+    @model_validator(mode="after")
+    def _points_are_whole(self) -> Self:
+        if len(self.fpr) != len(self.tpr):
+            raise ValueError("fpr and tpr differ in length")
+        return self
+
+
+class Finding(_Excerpt):
+    target: str
+    attack: str
+    site: str | None
+    auc: Estimate
+    tpr_at_1_percent_fpr: Estimate
+    roc: Roc
+
+    @property
+    def leaks(self) -> bool:
+        return self.auc.low > 0.5
+
+
+class Audit(_Excerpt):
+    findings: tuple[Finding, ...] = Field(min_length=1, max_length=32)
+
+    @property
+    def by_target(self) -> dict[str, list[Finding]]:
+        targets: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            targets.setdefault(finding.target, []).append(finding)
+        return targets
+
+
+class Cost(_Excerpt):
+    bytes: Count
+    flights: Count
+    seconds: Amount
+
+
+class Query(Cost):
+    breakdown: dict[str, Cost] = Field(min_length=1)
+    padded_to: Count | None = None
+    card: PrivacyCard | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_parsed_card(cls, data: dict[str, object]) -> dict[str, object]:
+        card = data.get("card")
+        return data | {"card": None if card is None else PrivacyCard.parse(card, "Its card")}
+
+
+class _Model(_Excerpt):
+    model_type: str = "unknown"
+    classes: tuple[str, ...] | None = None
+    id2label: dict[str, str] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`card` is that of the folder's model, or of its student if it has one."""
+
+    name: str
+    model_type: str
+    classes: tuple[str, ...]
+    card: PrivacyCard | None
+    metrics: Metrics | None
+    audit: Audit | None
+    query: Query | None
+
+    @property
+    def kind(self) -> str:
+        if self.metrics is None:
+            return "model"
+        if self.metrics.site is not None:
+            return "site"
+        return "coordinator" if self.metrics.voters else "simulation"
+
+
+def read_evidence(folder: Path, audit: Path | None = None, query: Path | None = None) -> Evidence:
+    model, metrics = folder, None
+    if not (folder / CONFIG).is_file():
+        models = [*folder.glob(f"{STUDENT}/"), *sorted(folder.glob(f"{SITES}/*/"))]
+        if not models:
+            raise InputError(
+                f"{folder} is neither a model folder nor a run folder. Check the path."
+            )
+        model, metrics = models[0], _read(Metrics, folder / METRICS)
+    config = _Model.parse(read_config(model), str(model / CONFIG))
+    # A model from elsewhere may have no card, but every model of a run was given one.
+    card = _read(PrivacyCard, model / CARD) if metrics or (model / CARD).exists() else None
+    return Evidence(
+        folder.resolve().name,
+        config.model_type.removeprefix("reticent-"),
+        config.classes or tuple(config.id2label.values()),
+        card,
+        metrics,
+        audit and _read_printed(Audit, audit, "audit"),
+        query and _read_printed(Query, query, "query"),
+    )
+
+
+def _read(kind: type[D], path: Path) -> D:
+    return kind.parse(read_json(path), str(path))
+
+
+def _read_printed(kind: type[D], path: Path, command: str) -> D:
+    try:
+        return _read(kind, path)
+    except InputError as error:
+        raise InputError(
+            f"{error} --{command} takes the output of `reticent {command} --json`."
+        ) from None

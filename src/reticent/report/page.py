@@ -1,0 +1,105 @@
+"""One HTML page for a privacy officer. It has no scripts, and asks for nothing outside itself."""
+
+import base64
+import math
+from dataclasses import dataclass
+from importlib.metadata import version
+from io import BytesIO
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from rich.filesize import decimal
+
+from reticent.report.curves import Curve, MismatchError, NoCurveError, privacy_curves
+from reticent.report.evidence import Evidence
+from reticent.report.page_figures import curve_figure, roc_figure, rounds_figure
+from reticent.store.documents import FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Page:
+    """`warnings` are contradictions among the files, which the page shows at its top."""
+
+    html: str
+    curves: list[Curve]
+    warnings: list[str]
+
+
+def build_page(evidence: Evidence) -> Page:
+    card, metrics, audit = evidence.card, evidence.metrics, evidence.audit
+    curves, no_curve, warnings = [], None, _contradictions(evidence)
+    try:
+        curves = privacy_curves(card)
+    except NoCurveError as reason:
+        no_curve = str(reason)
+        if isinstance(reason, MismatchError):
+            warnings.insert(0, no_curve)
+    rounds = metrics and rounds_figure(metrics)
+    targets = audit.by_target if audit else {}
+    html = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            **vars(evidence),
+            kind=evidence.kind,
+            guaranteed=card is not None and card.epsilon is not None,
+            warnings=warnings,
+            curves=curves,
+            no_curve=no_curve,
+            curve_picture=curves and _picture(curve_figure(curves)),
+            rounds_picture=rounds and _picture(rounds),
+            roc_pictures={target: _picture(roc_figure(found)) for target, found in targets.items()},
+            version=version("reticent"),
+            format_version=FORMAT_VERSION,
+        )
+    )
+    # JSON can hold half a surrogate pair, and UTF-8 cannot.
+    return Page(html.encode(errors="replace").decode(), curves, warnings)
+
+
+def most_caught(epsilon: float, delta: float, false_alarms: float = 0.01) -> float:
+    """The most members that any test catches at this rate of false alarms.
+
+    Kairouz, Oh and Viswanath, "The Composition Theorem for Differential Privacy", Theorem 2.1.
+    """
+    odds = math.exp(min(epsilon, 100))
+    return min(1, odds * false_alarms + delta, 1 - (1 - false_alarms - delta) / odds)
+
+
+def _contradictions(evidence: Evidence) -> list[str]:
+    card, metrics, query = evidence.card, evidence.metrics, evidence.query
+    found = []
+    # A site's figures give its own guarantee, and its model's card that of all sites.
+    if card and metrics and metrics.site is None and metrics.epsilon != card.epsilon:
+        found.append("The run's figures and its model's card state different guarantees.")
+    if query and query.card and query.card != card:
+        found.append(
+            "The server that was queried sent another privacy card than this folder's, so the "
+            "traffic is that of another model."
+        )
+    return found
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": lambda value: f"{value:.4g}" if isinstance(value, float) else value,
+        "commas": "{:,}".format,
+        "share": lambda value: "–" if value is None else f"{value:.1%}",
+        "size": decimal,
+    }
+    environment.globals["most_caught"] = most_caught
+    return environment
+
+
+def _picture(figure: Figure) -> str:
+    """An image's own document can neither run a script nor reach into the page."""
+    svg = BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

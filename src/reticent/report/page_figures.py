@@ -1,0 +1,90 @@
+"""The report's plots, each small enough to read on a phone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from reticent.report.curves import Curve
+from reticent.report.evidence import Finding, Metrics
+
+# Okabe and Ito's colours. The dashes tell the lines apart in print.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
+_DASHES = ["-", "--", "-.", ":"]
+_GREY = "#5b6670"
+_LEAST_RATE = 1e-3
+
+
+def curve_figure(curves: Sequence[Curve]) -> Figure:
+    figure, axes = _canvas()
+    for curve in curves:
+        (line,) = axes.plot(*zip(*curve.points, strict=True), label=curve.label)
+        axes.plot(*curve.stated, "o", color=line.get_color(), linestyle="")
+        text = f"ε = {curve.stated[1]:.3g}"
+        axes.annotate(text, curve.stated, (4, 6), textcoords="offset points")
+    axes.set(xscale="log", xlabel="δ", ylabel="ε", ylim=(0, 1.1 * axes.get_ylim()[1]))
+    _legend(figure)
+    return figure
+
+
+def rounds_figure(metrics: Metrics) -> Figure | None:
+    """None unless some figure has two points. Round 0 is before any exchange."""
+    start = [] if metrics.local_accuracy is None else [(0, metrics.local_accuracy)]
+    accuracy = [(one.round, one.accuracy) for one in metrics.history if one.accuracy is not None]
+    agreement = [(one.round, one.agreement) for one in metrics.history if one.agreement is not None]
+    lines = {"sites' mean accuracy": start + accuracy, "votes that agree": agreement}
+    if max(map(len, lines.values())) < 2:
+        return None
+    figure, axes = _canvas()
+    for label, points in lines.items():
+        if points:
+            axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=label)
+    axes.set_xlabel("round")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure)
+    return figure
+
+
+def roc_figure(findings: Sequence[Finding]) -> Figure:
+    """On logarithmic axes: an attack that is sure of a few records shows only there."""
+    figure, axes = _canvas(height=3.9)
+    rates = np.geomspace(_LEAST_RATE, 1, 200)  # A straight stretch bends on these axes.
+    for one in findings:
+        axes.plot(rates, np.interp(rates, one.roc.fpr, one.roc.tpr), label=f"{one.attack:.24}")
+    ends = _LEAST_RATE, 1
+    axes.plot(ends, ends, color=_GREY, linewidth=0.8, linestyle="-", label="chance")
+    axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
+    axes.set(xlabel="non-members accused", ylabel="members caught")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
+    _legend(figure, columns=3)
+    return figure
+
+
+def _canvas(height: float = 3.2) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.4, height), layout="constrained")
+    axes = figure.subplots()
+    axes.set_prop_cycle(color=_COLOURS, linestyle=_DASHES)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(which="minor", length=0)
+    axes.grid(alpha=0.25)
+    return figure, axes
+
+
+def _legend(figure: Figure, columns: int = 2) -> None:
+    lines = [line for line in figure.axes[0].lines if line.get_linestyle() != "None"]
+    legend = figure.legend(
+        lines,
+        [""] * len(lines),
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+    )
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        # Labels come from files: `$` starts no formula, and a leading `_` hides nothing.
+        label = "".join(c if c.isprintable() else " " for c in str(line.get_label()))
+        text.set(text=label, parse_math=False)
