@@ -1,3 +1,6 @@
+import errno
+import resource
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +74,17 @@ def test_truncated_weights_are_refused_by_name(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"model\.safetensors is damaged"):
         reticent.load(tmp_path)
+
+
+def test_a_write_that_the_system_refuses_names_the_folder_and_keeps_the_old_one(tmp_path):
+    model = save(tmp_path / "model")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))  # More than all but the weights.
+    try:
+        with pytest.raises(OSError, match=r"model'$") as refusal:
+            save_model(tmp_path / "model", model, PrivacyCard(stage="x", epsilon=None), force=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert refusal.value.errno == errno.EFBIG
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before

@@ -1,14 +1,18 @@
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from reticent.errors import InputError
-from reticent.store.atomic import new_folder, state_folder, write_file
+from reticent.store.atomic import check_free, new_folder, state_folder, write_file
 from reticent.store.documents import read_json, write_json
 
 
 def write_run(path, number, force=False):
     with new_folder(path, force=force) as staging:
+        write_json(staging / "metrics.json", {})
         write_json(staging / f"run-{number}.json", {})
 
 
@@ -28,16 +32,27 @@ def test_a_folder_is_replaced_whole_and_only_with_force(tmp_path):
     with pytest.raises(InputError, match="--force"):
         write_run(tmp_path / "out", 2)
     write_run(tmp_path / "out", 3, force=True)
-    assert [path.name for path in tmp_path.rglob("*")] == ["out", "run-3.json"]
+    assert {path.name for path in tmp_path.rglob("*")} == {"out", "metrics.json", "run-3.json"}
     assert read_json(tmp_path / "out" / "run-3.json") == {"format_version": 1}
 
 
-def test_force_never_deletes_a_folder_of_the_users_own(tmp_path):
-    write_run(tmp_path / "model", 1)
-    (tmp_path / "thesis.tex").write_text("years of work")
+@pytest.mark.parametrize(
+    ("own", "out"),
+    [("thesis.tex", "."), ("run/notes.txt", "run"), ("run/a/rows.csv", "run"), ("rows.json", ".")],
+)
+def test_force_never_deletes_a_file_of_the_users_own(tmp_path, own, out):
+    write_run(tmp_path / "run", 1)
+    write_json(tmp_path / "audit.json", {})
+    write_file(tmp_path / own, "years of work")
     with pytest.raises(InputError, match="did not write"):
-        write_run(tmp_path, 2, force=True)
-    assert (tmp_path / "thesis.tex").exists()
+        write_run(tmp_path / out, 2, force=True)
+    assert (tmp_path / own).exists()
+
+
+def test_force_never_replaces_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="device or a pipe"):
+        write_file(tmp_path / "pipe", "text", force=True)
 
 
 @pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
@@ -64,3 +79,50 @@ def test_secrets_are_for_their_owner_alone(tmp_path):
         assert state_folder(tmp_path / name).stat().st_mode & 0o777 == 0o700
     write_file(tmp_path / "key", "secret", secret=True)
     assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+KILLED_WRITER = """
+import os, pathlib, sys
+from reticent.store.atomic import new_folder, write_file
+
+left = int(sys.argv[1])
+
+def dying(call):
+    def counted(*arguments):
+        global left
+        if (left := left - 1) < 0:
+            os.kill(os.getpid(), 9)
+        return call(*arguments)
+    return counted
+
+pathlib.Path.rename, os.fsync = dying(pathlib.Path.rename), dying(os.fsync)
+write_file("key", "secret", force=True)
+with new_folder("out", force=True) as staging:
+    for name in ("metrics.json", "run-2.json"):
+        (staging / name).write_text('{"format_version": 1}')
+"""
+
+
+def test_after_a_kill_at_any_step_the_next_write_leaves_one_whole_output(tmp_path):
+    seen, littered = set(), 0
+    for step in range(20):
+        write_run(tmp_path / "out", 1, force=True)
+        command = sys.executable, "-c", KILLED_WRITER, str(step)
+        if (status := subprocess.run(command, cwd=tmp_path).returncode) == 0:
+            break
+        assert status == -signal.SIGKILL
+        littered += any(tmp_path.glob(".*"))
+        check_free(tmp_path / "another", False)
+        assert not any(tmp_path.glob(".*"))
+        seen.add(" ".join(sorted(os.listdir(tmp_path / "out"))))
+    assert seen == {"metrics.json run-1.json", "metrics.json run-2.json"}
+    assert (status, littered > 4) == (0, True)
+
+
+def test_a_live_writers_folder_and_other_hidden_files_are_left_alone(tmp_path):
+    (tmp_path / ".notes.0123456789ab.tmp").write_text("an editor's")
+    with new_folder(tmp_path / "slow") as staging:
+        write_json(staging / "metrics.json", {})
+        write_file(tmp_path / "quick", "text")
+    assert set(os.listdir(tmp_path)) == {".notes.0123456789ab.tmp", "quick", "slow"}
+    assert os.listdir(tmp_path / "slow") == ["metrics.json"]

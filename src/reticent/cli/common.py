@@ -1,5 +1,6 @@
 """What every command shares: the output options, printing, progress bars and exit statuses."""
 
+import errno
 import json
 import logging
 import sys
@@ -71,6 +72,14 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     console(stderr=True).print(f"warning: {message}")
 
 
+def _explained(error: Exception) -> str:
+    if not isinstance(error, OSError) or error.filename is None:
+        return str(error)
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "Make room, and run the command again" if full else "Check the path and its rights"
+    return f"{error.filename}: {error.strerror}. {remedy}."
+
+
 @contextmanager
 def command(as_json: bool, debug: bool) -> Iterator[dict[str, Any]]:
     """Runs a command's body, which prints for people and fills the yielded dict for `--json`."""
@@ -82,7 +91,7 @@ def command(as_json: bool, debug: bool) -> Iterator[dict[str, Any]]:
     except (InputError, OSError) as error:
         if debug:
             raise
-        console(stderr=True).print(f"error: {error}")
+        console(stderr=True).print(f"error: {_explained(error)}")
         raise typer.Exit(3 if isinstance(error, PeerError) else 2) from None
     if as_json:
         print(json.dumps(result, allow_nan=False))

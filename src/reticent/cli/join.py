@@ -98,6 +98,7 @@ def join(
         job, output = site_job(context.params)
         with closing(Ledger(state)) as ledger, closing(Line(invitation, wait)) as line:
             if not ledger.bound:
+                output.written(None)  # Before any wait for the coordinator.
                 ledger.accept(*line.introduction())
             site = DurableSite(job, ledger)
             output.written(site.agreement.run, site.name)

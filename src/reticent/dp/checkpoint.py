@@ -94,8 +94,6 @@ class StateFolder:
     def read(self) -> tuple[Checkpoint, Plan] | None:
         """The checkpoint and its plan, if the run has begun."""
         with self._lock:
-            for unfinished in self._folder.glob(".training.*.tmp"):
-                unfinished.unlink()
             if not self._file.exists():
                 return None
             checkpoint = Checkpoint.from_bytes(self._file.read_bytes(), str(self._file))

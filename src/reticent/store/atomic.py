@@ -1,28 +1,37 @@
 """Files and folders that appear whole or not at all, and replace nothing unasked."""
 
 import os
-import secrets
-import shutil
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from reticent.errors import InputError
+from reticent.store.staging import clear_abandoned, staged, swap_folders
+
+# A folder may be replaced if one of the marks is at its top, and it holds only such files.
+_MARKS = "privacy.json", "metrics.json"
+_OUR_SUFFIXES = ".json", ".safetensors", ".skops", ".model", ".jinja"
+_OUR_NAMES = "rules.txt", "vocab.txt", "merges.txt", "digits.csv", ".DS_Store"
 
 
 def check_free(path: str | Path, force: bool) -> None:
     """Refuses an output that may not be written. Call it before long work."""
     path = Path(path)
-    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    parent = next((folder for folder in path.resolve().parents if folder.exists()), path)
     if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise InputError(f"{parent} is not a folder that you can write to. Choose another output.")
+    clear_abandoned(parent)
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    if path.is_dir() and not _is_our_output(path):
+    if path.is_dir() and (stranger := _not_ours(path)):
         raise InputError(
-            f"{path} already exists and holds files that Reticent did not write, which even "
-            "--force does not delete. Choose a new or empty folder."
+            f"{path} already exists and holds files that Reticent did not write as a model or a "
+            f"run, such as {stranger.name}, which even --force does not delete. Choose a new or "
+            "empty folder."
         )
+    if not path.is_dir() and not path.is_file():
+        raise InputError(f"{path} is a device or a pipe. Give the name of an ordinary file.")
     if not force:
         raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
 
@@ -35,15 +44,11 @@ def write_file(
         raise InputError(f"{path} is a folder. Give the name of a file.")
     check_free(path, force)
     target = Path(path).resolve()
-    staging = _beside(target)
-    try:
-        staging.touch(0o600 if secret else 0o666, exist_ok=False)
+    with _blaming(path), staged(target, 0o600 if secret else 0o666) as staging:
         staging.write_bytes(data.encode() if isinstance(data, str) else data)
         _flush(staging)
         staging.replace(target)
         _flush(target.parent)
-    finally:
-        staging.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -53,16 +58,13 @@ def new_folder(path: str | Path, *, force: bool = False) -> Iterator[Path]:
         raise InputError(f"{path} is a file. Give the name of a folder.")
     check_free(path, force)
     target = Path(path).resolve()
-    staging = _beside(target)
-    staging.mkdir()
-    try:
+    with _blaming(path), staged(target) as staging:
         yield staging
         for written in (*staging.rglob("*"), staging):
             _flush(written)
         check_free(path, force)
-        _swap_in(staging, target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        swap_folders(staging, target)
+        _flush(target.parent)
 
 
 def state_folder(path: str | Path) -> Path:
@@ -72,34 +74,34 @@ def state_folder(path: str | Path) -> Path:
         raise InputError(f"{path} is a file. Give --state the name of a folder.")
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.chmod(0o700)
+    clear_abandoned(path)
     return path
 
 
-def _is_our_output(folder: Path) -> bool:
-    if any(b'"format_version"' in file.read_bytes() for file in folder.glob("*.json")):
-        return True
-    return all(entry.is_dir() and _is_our_output(entry) for entry in folder.iterdir())
+def _not_ours(folder: Path) -> Path | None:
+    """Something that shows the folder to be more than a model or a run."""
+    marks = (folder / name for name in _MARKS)
+    if not any(mark.is_file() and b'"format_version"' in mark.read_bytes() for mark in marks):
+        return min(folder.iterdir())
+    files = (path for path in folder.rglob("*") if not path.is_dir())
+    unusual = (file for file in files if file.suffix not in _OUR_SUFFIXES)
+    return next((file for file in unusual if file.name not in _OUR_NAMES), None)
 
 
-def _beside(target: Path) -> Path:
-    """An unused name on the target's file system, where a rename is atomic."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target.with_name(f".{target.name}.{secrets.token_hex(6)}.tmp")
-
-
-def _swap_in(staging: Path, target: Path) -> None:
-    # A rename cannot replace a folder that has files, so the old one steps aside first.
-    previous = _beside(target)
+@contextmanager
+def _blaming(output: str | Path) -> Iterator[None]:
+    """Makes a full disk name the output. It would name nothing, or a hidden file."""
     try:
-        if target.exists():
-            target.rename(previous)
-        staging.rename(target)
-    except BaseException:
-        if previous.exists() and not target.exists():
-            previous.rename(target)
+        yield
+    except InputError:
         raise
-    _flush(target.parent)
-    shutil.rmtree(previous, ignore_errors=True)
+    except Exception as error:
+        # safetensors and tokenizers give the system's error as text, in types of their own.
+        quoted = re.search(r"\(os error (\d+)\)", str(error))
+        number = int(quoted[1]) if quoted else getattr(error, "errno", None)
+        if number is None:
+            raise
+        raise OSError(number, os.strerror(number), str(output)) from error
 
 
 def _flush(path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from reticent.errors import InputError
 from reticent.store.atomic import state_folder
-from reticent.store.documents import FORMAT_VERSION
+from reticent.store.documents import FORMAT_VERSION, damaged
 
 
 class Database:
@@ -19,6 +19,11 @@ class Database:
         state_folder(path.parent)
         if not path.exists():  # Closing any handle on the file would drop this process's lock.
             path.touch(0o600)
+        # SQLite would take an empty file for a new one. A party writes nothing else before it.
+        elif not path.stat().st_size and any(
+            not other.name.startswith(path.name) for other in path.parent.iterdir()
+        ):
+            raise damaged(path, "it is empty")
         self._db = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
         try:
             self._prepare(tables)
@@ -53,6 +58,9 @@ class Database:
                 f"{FORMAT_VERSION}. Upgrade Reticent."
             )
         self.run("COMMIT")
+        # SQLite would read what is missing of a last page as zeros.
+        if self._path.stat().st_size % self.value("PRAGMA page_size"):
+            raise damaged(self._path, "its last page is cut short")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -26,7 +26,12 @@ class Ledger:
         self.state = state
         self.checkpoints = state / "learner"
         self._agreement_file = state / "agreement.safetensors"
-        self._db = Database(state / "ledger.sqlite", _TABLES)
+        file = state / "ledger.sqlite"
+        if self._agreement_file.exists() and not file.exists():
+            raise InputError(
+                f"{file} is gone, and starting afresh would spend any epsilon twice. Put it back."
+            )
+        self._db = Database(file, _TABLES)
 
     @property
     def bound(self) -> bool:
