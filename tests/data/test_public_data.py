@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 
 from reticent.data.cells import Cells
+from reticent.data.draft import fill_schema
 from reticent.data.encoding import Encoding
 from reticent.data.reader import read_table
 from reticent.data.schema import Schema, load_schema
 
-ADULT = Path(__file__).parents[2] / "examples" / "adult.toml"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.filterwarnings("ignore:.*Cross validator")
@@ -18,23 +19,41 @@ ADULT = Path(__file__).parents[2] / "examples" / "adult.toml"
     [("adult.data", 32561, 7841, 2399), ("adult.test", 16281, 3846, 1221)],
 )
 def test_adult_with_its_schema(public_data, name, rows, rich, incomplete):
-    encoding = Encoding(load_schema(ADULT))
+    encoding = Encoding(load_schema(EXAMPLES / "adult.toml"))
     frame = read_table(public_data / "adult" / name, encoding.schema)
     others = [name.endswith("(other)") for name in encoding.feature_names]
     assert (len(frame), encoding.targets(frame).sum()) == (rows, rich)
     assert encoding.encode(frame)[:, others].any(axis=1).sum() == incomplete
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("schema", "name", "rows", "positive", "incomplete"),
+    [
+        ("breast-cancer", "breast_cancer/breast-cancer-wisconsin.data", 699, 241, 16),
+        ("wdbc", "breast_cancer/wdbc.data", 569, 212, 0),
+        ("heart", "heart_disease/processed.cleveland.data", 303, 139, 6),
+        ("heart", "heart_disease/processed.hungarian.data", 294, 106, 293),
+        ("heart", "heart_disease/processed.switzerland.data", 123, 115, 123),
+        ("heart", "heart_disease/processed.va.data", 200, 149, 199),
+        ("mushroom", "mushroom/agaricus-lepiota.data", 8124, 3916, 2480),
+    ],
+)
+def test_a_file_without_a_header_by_its_schema(
+    public_data, schema, name, rows, positive, incomplete
+):
+    stated = load_schema(EXAMPLES / f"{schema}.toml")
+    frame = read_table(public_data / name, stated)
+    encoding = Encoding(fill_schema(stated, frame) if schema == "wdbc" else stated)
+    gaps = [name.endswith(("(other)", "is missing")) for name in encoding.feature_names]
+    assert (len(frame), encoding.targets(frame).sum()) == (rows, positive)
+    assert encoding.encode(frame)[:, gaps].any(axis=1).sum() == incomplete
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "label", "value", "count"),
     [
-        ("breast_cancer/breast-cancer-wisconsin.data", (699, 11), 10, "4", 241),
-        ("breast_cancer/wdbc.data", (569, 32), 1, "m", 212),
-        ("heart_disease/processed.cleveland.data", (303, 14), 13, "0", 164),
-        ("heart_disease/processed.hungarian.data", (294, 14), 13, "0", 188),
-        ("heart_disease/processed.switzerland.data", (123, 14), 13, "0", 8),
-        ("heart_disease/processed.va.data", (200, 14), 13, "0", 51),
-        ("mushroom/agaricus-lepiota.data", (8124, 23), 0, "p", 3916),
+        ("cifar10/train.parquet", (50000, 2), "label", "3", 5000),
         ("cifar10/test.parquet", (10000, 2), "label", "3", 1000),
         ("mrpc/dev.tsv", (408, 5), "Quality", "1", 279),
         ("mrpc/train.tsv", (3668, 5), "Quality", "1", 2474),
@@ -57,8 +76,7 @@ def test_adult_with_its_schema(public_data, name, rows, rich, incomplete):
     ],
 )
 def test_every_row_is_read(public_data, name, shape, label, value, count):
-    headerless = isinstance(label, int)
-    schema = Schema(label=label, names=range(shape[1]) if headerless else ())
+    schema = Schema(label=label)
     frame = read_table(public_data / name, schema)
     assert frame.shape == shape
     assert list(Cells(frame, schema.label, schema).keys()).count(value) == count

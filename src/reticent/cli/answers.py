@@ -9,12 +9,15 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from reticent.cli.common import console, print_facts
+from reticent.errors import InputError
 
 if TYPE_CHECKING:
     from reticent.secure.client import Usage
+    from reticent.store.card import PrivacyCard
     from reticent.store.prediction import Prediction
 
 _MOST_LOGITS_SHOWN = 20  # A next-word model has thousands. --json and --out give them all.
+_MOST_LINES = 10
 
 
 def results_object(predictions: Sequence["Prediction"]) -> dict[str, Any]:
@@ -51,10 +54,8 @@ def print_usage(usage: "Usage", card: Mapping[str, Any] | None) -> None:
     }
     if usage.padded_to is not None:
         facts["Padded to"] = f"{usage.padded_to} tokens"
-    if card is not None:
-        facts["Privacy card"] = _printable(_guarantee(card))
     console().print()
-    print_facts(facts)
+    print_facts(facts | _card_facts(card))
 
 
 def _row(number: int, prediction: "Prediction") -> dict[str, object]:
@@ -64,11 +65,29 @@ def _row(number: int, prediction: "Prediction") -> dict[str, object]:
     return {"input": number, "label": prediction.label, **logits}
 
 
-def _guarantee(card: Mapping[str, Any]) -> str:
-    if card.get("epsilon") is None:
+def _card_facts(stated: Mapping[str, Any] | None) -> dict[str, str]:
+    from reticent.store.card import PrivacyCard
+
+    if stated is None:
+        return {"Privacy card": "none: nothing is known of the training data"}
+    try:
+        card = PrivacyCard.parse(stated, "The server's card")
+    except InputError as error:
+        return {"Privacy card": _printable(str(error))}
+    stages = [f"{stage.stage}: {_guarantee(stage)}" for stage in card.earlier_stages]
+    facts = {"Privacy card": _printable(_guarantee(card))}
+    for name, lines in (("Learnt from", stages), ("Caveats", card.caveats)):
+        if lines:
+            more = [f"and {len(lines) - _MOST_LINES} more, in --json"] * (len(lines) > _MOST_LINES)
+            facts[name] = "\n".join([*map(_printable, lines[:_MOST_LINES]), *more])
+    return facts
+
+
+def _guarantee(card: "PrivacyCard") -> str:
+    if card.epsilon is None:
         return "no guarantee for the training data"
-    epsilon, delta = _printable(card["epsilon"]), _printable(card.get("delta"))
-    return f"ε = {epsilon}, δ = {delta}, unit protected: {card.get('unit')}"
+    line = f"ε = {card.epsilon:.4g}, δ = {card.delta:.3g} for each {card.unit}"
+    return f"{line}, on an unchecked assumption" if card.details.get("conditional") else line
 
 
 def _printable(value: object) -> str:

@@ -8,7 +8,16 @@ from reticent.cli.answers import deliver, results_object
 from reticent.cli.common import Debug, Force, Json, command, progress
 from reticent.cli.options import Text
 from reticent.cli.query import ask
-from reticent.cli.questions import InputFile, Keep, Model, OutFile, PadTo, Questions, Texts
+from reticent.cli.questions import (
+    InputFile,
+    InputSchema,
+    Keep,
+    Model,
+    OutFile,
+    PadTo,
+    Questions,
+    Texts,
+)
 from reticent.errors import InputError
 from reticent.secure.local import connect_local
 from reticent.store.atomic import check_free
@@ -28,6 +37,7 @@ def predict(
     ] = False,
     file: InputFile = None,
     columns: Text = None,
+    schema_file: InputSchema = None,
     out: OutFile = None,
     pad_to: PadTo = None,
     keep: Keep = None,
@@ -39,7 +49,7 @@ def predict(
     with command(as_json, debug) as result:
         if encrypted and fixed_point:
             raise InputError("Give --encrypted or --fixed-point, not both.")
-        questions = Questions(texts or [], file, columns or [], pad_to, keep)
+        questions = Questions(texts or [], file, columns or [], pad_to, keep, schema_file)
         if out:
             check_free(out, force)
         from reticent.store.folder import resolve

@@ -7,7 +7,7 @@ import typer
 from reticent.cli.answers import deliver, print_usage, query_object
 from reticent.cli.common import Debug, Force, Json, command, progress
 from reticent.cli.options import Text
-from reticent.cli.questions import InputFile, Keep, OutFile, PadTo, Questions, Texts
+from reticent.cli.questions import InputFile, InputSchema, Keep, OutFile, PadTo, Questions, Texts
 from reticent.secure import connect
 from reticent.store.atomic import check_free
 
@@ -20,6 +20,7 @@ def query(
     texts: Texts = None,
     file: InputFile = None,
     columns: Text = None,
+    schema_file: InputSchema = None,
     out: OutFile = None,
     pad_to: PadTo = None,
     keep: Keep = None,
@@ -29,7 +30,7 @@ def query(
 ) -> None:
     """Query a server, which sees neither the input nor the answer."""
     with command(as_json, debug) as result:
-        questions = Questions(texts or [], file, columns or [], pad_to, keep)
+        questions = Questions(texts or [], file, columns or [], pad_to, keep, schema_file)
         if out:
             check_free(out, force)
         result.update(ask(connect(invite), questions, out, force))

@@ -1,5 +1,6 @@
 """The options that say what to predict, and the inputs that they name."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,12 @@ Texts = Annotated[
     list[str] | None, typer.Argument(metavar="[TEXT [TEXT]]", help="A text; two are a pair.")
 ]
 InputFile = Annotated[Path | None, typer.Option("--input", help="A table with one input a row.")]
+InputSchema = Annotated[
+    Path | None,
+    typer.Option(
+        "--schema", metavar="FILE", help="How --input is written: names, decimal, missing, dates."
+    ),
+]
 OutFile = Annotated[Path | None, typer.Option("--out", help="Write the results to this CSV file.")]
 PadTo = Annotated[
     int | None,
@@ -38,6 +45,7 @@ class Questions:
     columns: list[str]
     pad_to: int | None = None
     keep: int | None = None
+    schema_file: Path | None = None
 
     def __post_init__(self) -> None:
         if bool(self.texts) == bool(self.file):
@@ -49,21 +57,34 @@ class Questions:
             )
         if self.columns and not self.file:
             raise InputError("--text names a column of --input FILE. Give the file, or drop it.")
+        if self.schema_file and not self.file:
+            raise InputError("--schema describes --input FILE. Give the file, or drop it.")
 
     def read(self, schema: "Schema | None") -> "list[str] | list[tuple[str, str]] | pd.DataFrame":
         """Rows for a model with the given schema; with none, texts or pairs."""
-        from reticent.data.reader import read_table, read_texts
+        from reticent.data.reader import read_saved_as, read_texts
+        from reticent.data.schema import Column, load_schema
 
         if schema is not None and (self.texts or self.columns):
             raise InputError("This model takes a table, not text. Give --input FILE alone.")
         if self.file is None:
             return self.texts if len(self.texts) == 1 else [(self.texts[0], self.texts[1])]
-        frame = read_table(self.file, schema)
+        own = load_schema(self.schema_file)
         if schema is not None:
-            return frame
-        if not self.columns and len(frame.columns) > 1:
+            return read_saved_as(self.file, schema, own)
+        # A name that the schema knows tells the reader which line is the header.
+        own = own.with_columns({name: Column(type="text") for name in self.columns})
+        frame = read_saved_as(self.file, None, own)
+        stated = self.columns or [name for name, of in own.inputs().items() if of.type == "text"]
+        if not stated and len(frame.columns) > 1:
             raise InputError(
                 f"{self.file} has the columns {', '.join(frame.columns)}. "
                 "Name the one to read with --text COL, twice for pairs."
             )
-        return read_texts(frame, self.columns or list(frame.columns))
+        if not stated and not own.names:
+            warnings.warn(
+                f"{self.file}: {frame.columns[0]!r:.60} is taken as the header and gets no answer. "
+                "Confirm that with --text, or put a header above it.",
+                stacklevel=1,
+            )
+        return read_texts(frame, stated)

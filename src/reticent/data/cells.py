@@ -59,7 +59,10 @@ class Cells:
         self._series = find_column(frame, name)
         self.place = f"{source_of(frame)}, column {name!r}"
         self._column = schema.column(name)
-        self._markers = {category_key(text) for text in (*schema.missing, *self._column.missing)}
+        markers, pattern = frame.attrs.get("spelt", {}).get(name_key(name), ((), None))
+        markers += (*frame.attrs.get("missing", ()), *schema.missing, *self._column.missing)
+        self._markers = set(map(category_key, markers))
+        self._format: str | None = pattern or self._column.format
         self._decimal: str | None = frame.attrs.get("decimal")
         self._semicolons = frame.attrs.get("delimiter") == ";"
         renamed = schema.label_map if schema.is_label(name) else {}
@@ -151,7 +154,7 @@ class Cells:
     def _kind(self, text: str) -> str:
         if parse_number(text, ".") is not None or parse_number(text, ",") is not None:
             return "number"
-        return "date" if date_readings(text, self._column.format) else "category"
+        return "date" if date_readings(text, self._format) else "category"
 
     def _number(self, text: str) -> float:
         if self._decimal is not None:
@@ -182,7 +185,7 @@ class Cells:
         return marks
 
     def _date(self, text: str) -> float:
-        readings = date_readings(text, self._column.format)
+        readings = date_readings(text, self._format)
         if len(readings) > 1:
             self._refuse_ambiguous(text, 'the column\'s format = "%d/%m/%Y" or "%m/%d/%Y"')
         return next(iter(readings), np.nan)

@@ -23,7 +23,7 @@ class NoHeaderError(InputError):
     def __init__(self, source: str, line: int, width: int) -> None:
         super().__init__(
             f"{source} seems to have no header: line {line} looks like data. List the columns as "
-            "`names` in a schema (`reticent schema` drafts one), even if that line is the header."
+            "`names` in a --schema (`reticent schema` drafts one), even if that line is the header."
         )
         self.width = width
 

@@ -23,6 +23,7 @@ _READERS = {
     ".ndjson": delimited.read_json_lines,
     ".json": delimited.read_json_lines,
 }
+_LAYOUT = {"names", "decimal", "quoted"}
 
 
 def read_table(path: str | Path, schema: Schema | None = None) -> pd.DataFrame:
@@ -43,6 +44,22 @@ def read_table(path: str | Path, schema: Schema | None = None) -> pd.DataFrame:
         raise InputError(f"{file} has no rows. Check that it is the right file.")
     frame.attrs["source"] = str(file)
     return _with_tidy_names(frame, schema)
+
+
+def read_saved_as(path: str | Path, model: Schema | None, own: Schema) -> pd.DataFrame:
+    """Rows for a model, from a file whose own schema says how it is written.
+
+    That is its `names`, `decimal`, `quoted`, `missing` and date formats. The rest is the model's.
+    """
+    layout = {key: getattr(own, key) for key in own.model_fields_set & _LAYOUT}
+    frame = read_table(path, own if model is None else model.replace(**layout))
+    frame.attrs["missing"] = own.missing
+    frame.attrs["spelt"] = {
+        name_key(name): (column.missing, column.format)
+        for name, column in own.columns.items()
+        if column.missing or column.format
+    }
+    return frame
 
 
 def read_texts(frame: pd.DataFrame, columns: Sequence[str]) -> list[str] | list[tuple[str, str]]:
