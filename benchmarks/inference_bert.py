@@ -43,7 +43,7 @@ def spu(command: str, operator: str, times: int) -> dict:
 
 
 def rotations(layout: Layout) -> int:
-    giant = layout.downloads * (2 * layout.giant_steps - 1)
+    giant = layout.downloads * (layout.sums - 1)
     return layout.bands * (layout.uploads * (layout.baby_steps - 1) + giant)
 
 

@@ -33,8 +33,8 @@ NTT = 3 * 13 * N // 2  # Three multiplications a butterfly.
 COSTS: dict[str, dict[str, Callable[..., int]]] = {
     "Products with diagonals": {"multiply_diagonals": lambda *a: a[2].size * len(a[5])},
     "Rotations": {
-        "decompose": lambda *_: PRIMES * (PRIMES + 1) * NTT,
-        "rotate": lambda *_: 2 * (PRIMES + 1) * (NTT + PRIMES * N),
+        "decompose": lambda _, digits: digits.size // N * NTT,
+        "add_rotated": lambda _, digits, *rest: 2 * ((PRIMES + 1) * NTT + digits.size),
     },
     "LPN code": {"add_code": lambda *a: 10 * len(a[3])},
     "Trees": dict.fromkeys(["tree_corrections", "sender_leaves", "receiver_leaves"], lambda *_: 0),

@@ -5,6 +5,8 @@ use kernels::{bits, gaussian};
 use numpy::{PyReadonlyArrayDyn, PyReadwriteArrayDyn};
 use pyo3::prelude::*;
 
+use crate::checks::checked;
+
 pub type In<'py, T> = PyReadonlyArrayDyn<'py, T>;
 pub type Out<'py, T> = PyReadwriteArrayDyn<'py, T>;
 
@@ -34,41 +36,49 @@ pub(crate) use with_unsigned;
 /// Fills `out` with the first standard normal samples of the stream `(key, row, part)`.
 #[pyfunction]
 pub fn fill_gaussian(py: Python, key: [u8; 16], row: u32, part: u32, out: Floats) -> PyResult<()> {
-    let stream = (u64::from(row) << 32) | u64::from(part);
-    match out {
-        Floats::Single(mut out) => {
-            let out = out.as_slice_mut()?;
-            py.detach(|| gaussian::fill(key, stream, out, |x| x as f32));
+    checked(|| {
+        let stream = (u64::from(row) << 32) | u64::from(part);
+        match out {
+            Floats::Single(mut out) => {
+                let out = out.as_slice_mut()?;
+                py.detach(|| gaussian::fill(key, stream, out, |x| x as f32));
+            }
+            Floats::Double(mut out) => {
+                let out = out.as_slice_mut()?;
+                py.detach(|| gaussian::fill(key, stream, out, |x| x));
+            }
         }
-        Floats::Double(mut out) => {
-            let out = out.as_slice_mut()?;
-            py.detach(|| gaussian::fill(key, stream, out, |x| x));
-        }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 #[pyfunction]
 pub fn fill_random(py: Python, key: [u8; 16], mut out: Out<u8>) -> PyResult<()> {
-    let out = out.as_slice_mut()?;
-    py.detach(|| Words::new(key, 0, 0).fill(out));
-    Ok(())
+    checked(|| {
+        let out = out.as_slice_mut()?;
+        py.detach(|| Words::new(key, 0, 0).fill(out));
+        Ok(())
+    })
 }
 
 #[pyfunction]
 pub fn pack_bits(values: &Bound<PyAny>, width: usize, mut out: Out<u8>) -> PyResult<()> {
-    let (py, out) = (values.py(), out.as_slice_mut()?);
-    with_unsigned!(values as try_readonly => {
-        let values = values.as_slice()?;
-        py.detach(|| bits::pack(values, width, out))
+    checked(|| {
+        let (py, out) = (values.py(), out.as_slice_mut()?);
+        with_unsigned!(values as try_readonly => {
+            let values = values.as_slice()?;
+            py.detach(|| bits::pack(values, width, out))
+        })
     })
 }
 
 #[pyfunction]
 pub fn unpack_bits(bytes: In<u8>, width: usize, out: &Bound<PyAny>) -> PyResult<()> {
-    let (py, bytes) = (out.py(), bytes.as_slice()?);
-    with_unsigned!(out as try_readwrite => {
-        let out = out.as_slice_mut()?;
-        py.detach(|| bits::unpack(bytes, width, out))
+    checked(|| {
+        let (py, bytes) = (out.py(), bytes.as_slice()?);
+        with_unsigned!(out as try_readwrite => {
+            let out = out.as_slice_mut()?;
+            py.detach(|| bits::unpack(bytes, width, out))
+        })
     })
 }

@@ -6,6 +6,7 @@ use numpy::{Element, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
 use crate::buffers::{In, Out};
+use crate::checks::checked;
 
 fn primes(shape: &[usize]) -> usize {
     shape[shape.len() - 2]
@@ -17,27 +18,33 @@ pub struct Ring(ring::Ring);
 #[pymethods]
 impl Ring {
     #[new]
-    fn new(primes: Vec<u32>, degree: usize) -> Self {
-        Self(ring::Ring::new(&primes, degree))
+    fn new(primes: Vec<u32>, degree: usize) -> PyResult<Self> {
+        checked(|| Ok(Self(ring::Ring::new(&primes, degree))))
     }
 
     fn forward(&self, py: Python, mut polys: Out<u32>) -> PyResult<()> {
-        let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
-        py.detach(|| self.0.forward(polys, primes));
-        Ok(())
+        checked(|| {
+            let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
+            py.detach(|| self.0.forward(polys, primes));
+            Ok(())
+        })
     }
 
     fn inverse(&self, py: Python, mut polys: Out<u32>) -> PyResult<()> {
-        let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
-        py.detach(|| self.0.inverse(polys, primes));
-        Ok(())
+        checked(|| {
+            let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
+            py.detach(|| self.0.inverse(polys, primes));
+            Ok(())
+        })
     }
 
     fn multiply_add(&self, py: Python, mut sums: Out<u32>, a: In<u32>, b: In<u32>) -> PyResult<()> {
-        let (primes, sums) = (primes(sums.shape()), sums.as_slice_mut()?);
-        let (a, b) = (a.as_slice()?, b.as_slice()?);
-        py.detach(|| self.0.multiply_add(sums, a, b, primes));
-        Ok(())
+        checked(|| {
+            let (primes, sums) = (primes(sums.shape()), sums.as_slice_mut()?);
+            let (a, b) = (a.as_slice()?, b.as_slice()?);
+            py.detach(|| self.0.multiply_add(sums, a, b, primes));
+            Ok(())
+        })
     }
 
     fn add_integers(
@@ -47,30 +54,39 @@ impl Ring {
         integers: In<i64>,
         factor: Vec<u32>,
     ) -> PyResult<()> {
-        let (sums, integers) = (sums.as_slice_mut()?, integers.as_slice()?);
-        py.detach(|| self.0.add_integers(sums, integers, &factor));
-        Ok(())
+        checked(|| {
+            let (sums, integers) = (sums.as_slice_mut()?, integers.as_slice()?);
+            py.detach(|| self.0.add_integers(sums, integers, &factor));
+            Ok(())
+        })
     }
 
     fn fill_uniform(&self, py: Python, seed: [u8; 16], mut polys: Out<u32>) -> PyResult<()> {
-        let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
-        py.detach(|| self.0.fill_uniform(seed, polys, primes));
-        Ok(())
+        checked(|| {
+            let (primes, polys) = (primes(polys.shape()), polys.as_slice_mut()?);
+            py.detach(|| self.0.fill_uniform(seed, polys, primes));
+            Ok(())
+        })
     }
 
     fn to_fractions(&self, py: Python, polys: In<u32>, mut out: Out<u64>) -> PyResult<()> {
-        let (primes, polys, out) = (primes(polys.shape()), polys.as_slice()?, out.as_slice_mut()?);
-        py.detach(|| self.0.to_fractions(polys, primes, out));
-        Ok(())
+        checked(|| {
+            let (primes, polys, out) =
+                (primes(polys.shape()), polys.as_slice()?, out.as_slice_mut()?);
+            py.detach(|| self.0.to_fractions(polys, primes, out));
+            Ok(())
+        })
     }
 
     fn decompose(&self, py: Python, poly: In<u32>, mut digits: Out<u32>) -> PyResult<()> {
-        let (poly, digits) = (poly.as_slice()?, digits.as_slice_mut()?);
-        py.detach(|| self.0.decompose(poly, digits));
-        Ok(())
+        checked(|| {
+            let (poly, digits) = (poly.as_slice()?, digits.as_slice_mut()?);
+            py.detach(|| self.0.decompose(poly, digits));
+            Ok(())
+        })
     }
 
-    fn rotate(
+    fn add_rotated(
         &self,
         body: In<u32>,
         digits: In<u32>,
@@ -78,11 +94,13 @@ impl Ring {
         sources: In<u32>,
         mut out: Out<u32>,
     ) -> PyResult<()> {
-        let py = body.py();
-        let (body, digits, key) = (body.as_slice()?, digits.as_slice()?, key.as_slice()?);
-        let (sources, out) = (sources.as_slice()?, out.as_slice_mut()?);
-        py.detach(|| self.0.rotate(body, digits, key, sources, out));
-        Ok(())
+        checked(|| {
+            let py = body.py();
+            let (body, digits, key) = (body.as_slice()?, digits.as_slice()?, key.as_slice()?);
+            let (sources, out) = (sources.as_slice()?, out.as_slice_mut()?);
+            py.detach(|| self.0.add_rotated(body, digits, key, sources, out));
+            Ok(())
+        })
     }
 }
 
@@ -92,20 +110,24 @@ pub struct Field(field::Field);
 #[pymethods]
 impl Field {
     #[new]
-    fn new(prime: u64, slots: Vec<usize>) -> Self {
-        Self(field::Field::new(prime, slots))
+    fn new(prime: u64, slots: Vec<usize>) -> PyResult<Self> {
+        checked(|| Ok(Self(field::Field::new(prime, slots))))
     }
 
     fn encode(&self, py: Python, mut polys: Out<i64>, factor: u64) -> PyResult<()> {
-        let polys = polys.as_slice_mut()?;
-        py.detach(|| self.0.encode(polys, factor));
-        Ok(())
+        checked(|| {
+            let polys = polys.as_slice_mut()?;
+            py.detach(|| self.0.encode(polys, factor));
+            Ok(())
+        })
     }
 
     fn decode(&self, py: Python, mut polys: Out<i64>) -> PyResult<()> {
-        let polys = polys.as_slice_mut()?;
-        py.detach(|| self.0.decode(polys));
-        Ok(())
+        checked(|| {
+            let polys = polys.as_slice_mut()?;
+            py.detach(|| self.0.decode(polys));
+            Ok(())
+        })
     }
 }
 
@@ -133,16 +155,18 @@ pub fn multiply_diagonals(
     terms: Vec<Term>,
     mut out: Out<u32>,
 ) -> PyResult<()> {
-    let (py, panels, out) = (panels.py(), panels.as_slice()?, out.as_slice_mut()?);
-    match weights {
-        Weights::Narrow(weights) => {
-            let diagonals = diagonals(&weights, layout)?;
-            py.detach(|| diagonals.multiply(&ring.0, &field.0, panels, &terms, out));
+    checked(|| {
+        let (py, panels, out) = (panels.py(), panels.as_slice()?, out.as_slice_mut()?);
+        match weights {
+            Weights::Narrow(weights) => {
+                let diagonals = diagonals(&weights, layout)?;
+                py.detach(|| diagonals.multiply(&ring.0, &field.0, panels, &terms, out));
+            }
+            Weights::Wide(weights) => {
+                let diagonals = diagonals(&weights, layout)?;
+                py.detach(|| diagonals.multiply(&ring.0, &field.0, panels, &terms, out));
+            }
         }
-        Weights::Wide(weights) => {
-            let diagonals = diagonals(&weights, layout)?;
-            py.detach(|| diagonals.multiply(&ring.0, &field.0, panels, &terms, out));
-        }
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 
 mod allocator;
 mod buffers;
+mod checks;
 mod curve;
 mod lattice;
 mod transfer;
@@ -24,4 +25,10 @@ mod _native {
         simd_level,
         transfer::{add_code, fill_pads, receiver_leaves, sender_leaves, tree_corrections},
     };
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::checks::silence_panics();
+        Ok(())
+    }
 }

@@ -8,6 +8,7 @@ use numpy::PyUntypedArrayMethods;
 use pyo3::prelude::*;
 
 use crate::buffers::{In, Out, with_unsigned};
+use crate::checks::checked;
 
 /// `base` has the shape (trees, depth, 2).
 fn forest<'a>(salt: [u8; 16], base: &'a In<u64>) -> PyResult<Forest<'a>> {
@@ -25,9 +26,11 @@ pub fn tree_corrections(
     delta: Block,
     mut out: Out<u64>,
 ) -> PyResult<()> {
-    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
-    base.py().detach(|| forest.corrections(delta, out));
-    Ok(())
+    checked(|| {
+        let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
+        base.py().detach(|| forest.corrections(delta, out));
+        Ok(())
+    })
 }
 
 #[pyfunction]
@@ -38,9 +41,11 @@ pub fn sender_leaves(
     first: usize,
     mut out: Out<u64>,
 ) -> PyResult<()> {
-    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
-    base.py().detach(|| forest.send(delta, first, out));
-    Ok(())
+    checked(|| {
+        let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
+        base.py().detach(|| forest.send(delta, first, out));
+        Ok(())
+    })
 }
 
 #[pyfunction]
@@ -51,10 +56,12 @@ pub fn receiver_leaves(
     first: usize,
     mut out: Out<u64>,
 ) -> PyResult<()> {
-    let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
-    let corrections = cast_slice(corrections.as_slice()?);
-    base.py().detach(|| forest.receive(corrections, first, out));
-    Ok(())
+    checked(|| {
+        let (forest, out) = (forest(salt, &base)?, blocks(&mut out)?);
+        let corrections = cast_slice(corrections.as_slice()?);
+        base.py().detach(|| forest.receive(corrections, first, out));
+        Ok(())
+    })
 }
 
 /// `secrets` has the shape (dimension, direction, 2).
@@ -66,10 +73,12 @@ pub fn add_code(
     mut sent: Out<u64>,
     mut received: Out<u64>,
 ) -> PyResult<()> {
-    let (py, secrets) = (secrets.py(), cast_slice(secrets.as_slice()?));
-    let (sent, received) = (blocks(&mut sent)?, blocks(&mut received)?);
-    py.detach(|| ferret::add_code(key, first, secrets, sent, received));
-    Ok(())
+    checked(|| {
+        let (py, secrets) = (secrets.py(), cast_slice(secrets.as_slice()?));
+        let (sent, received) = (blocks(&mut sent)?, blocks(&mut received)?);
+        py.detach(|| ferret::add_code(key, first, secrets, sent, received));
+        Ok(())
+    })
 }
 
 /// Hashes `keys ⊕ offset` into the columns of `out` from `start` on, a word in each row.
@@ -82,11 +91,13 @@ pub fn fill_pads(
     out: &Bound<PyAny>,
     start: usize,
 ) -> PyResult<()> {
-    let (py, keys) = (out.py(), cast_slice(keys.as_slice()?));
-    with_unsigned!(out as try_readwrite => {
-        let columns = out.shape()[1];
-        let rows = out.as_slice_mut()?.chunks_exact_mut(columns);
-        let mut planes: Vec<_> = rows.map(|row| &mut row[start..]).collect();
-        py.detach(|| hash::fill_pads(salt, first, keys, offset, &mut planes))
+    checked(|| {
+        let (py, keys) = (out.py(), cast_slice(keys.as_slice()?));
+        with_unsigned!(out as try_readwrite => {
+            let columns = out.shape()[1];
+            let rows = out.as_slice_mut()?.chunks_exact_mut(columns);
+            let mut planes: Vec<_> = rows.map(|row| &mut row[start..]).collect();
+            py.detach(|| hash::fill_pads(salt, first, keys, offset, &mut planes))
+        })
     })
 }

@@ -19,7 +19,7 @@ from reticent.secure.he.evaluator import Evaluator
 from reticent.secure.he.keys import SecretKey, returned_packings
 from reticent.secure.he.layout import MAX_INPUTS, Layout, choose_layout
 from reticent.secure.he.matrix import MatrixProduct
-from reticent.secure.he.parameters import BFV
+from reticent.secure.he.parameters import BFV, COARSE, FINE
 from reticent.secure.he.peers import Peers
 from reticent.secure.link import Link
 from reticent.secure.words import unpack
@@ -82,23 +82,30 @@ def test_the_ring_multiplies_negacyclically(rng):
     assert np.array_equal(as_integers(product), exact % Q)
 
 
+@pytest.mark.parametrize("digits", [FINE, COARSE])
 @pytest.mark.parametrize("steps", [1, 5, 16, "swap"])
-def test_rotation_moves_slots_and_adds_no_more_noise_than_its_bound(keys, rng, steps):
+def test_rotation_moves_slots_and_adds_no_more_noise_than_its_bound(keys, rng, steps, digits):
     key, evaluator = keys
     automorphism = poly.SWAP if steps == "swap" else poly.rotation(steps)
-    evaluator.add_rotation_key(automorphism, key.rotation_key(automorphism))
+    evaluator.add_rotation_key(automorphism, digits, key.rotation_key(automorphism, digits))
     slots = rng.integers(0, T, (1, N))
     (fresh,) = evaluator.read(key.encrypt(slots), 1, None)
-    rotated = evaluator.rotate(fresh, automorphism)
+    if digits == FINE:
+        (rotated,) = evaluator.rotations(fresh, [automorphism])
+    else:
+        evaluator.add_rotated(rotated := poly.zeros(2, poly.PRIMES), fresh, automorphism)
     assert 8 < np.abs(noise_of(key, fresh)).max() <= BFV.fresh_noise
-    assert np.abs(noise_of(key, rotated)).max() <= BFV.rotation_noise
+    bound = BFV.rotation_noise(digits)
+    assert bound / 16 < np.abs(noise_of(key, rotated)).max() <= bound
     message, share = evaluator.give_back([rotated])
     halves = slots.reshape(2, -1)
     expected = halves[::-1] if steps == "swap" else np.roll(halves, -steps, axis=1)
     assert np.array_equal((key.decrypt(message, 1) + share) % T, expected.reshape(1, N))
 
 
-@pytest.mark.parametrize(("height", "baby_steps"), [(16, 16), (128, 1), (128, 8), (4096, 2)])
+@pytest.mark.parametrize(
+    ("height", "baby_steps"), [(16, 64), (128, 32), (128, 1), (128, 8), (4096, 2)]
+)
 def test_matrix_product_is_exact_and_its_noise_is_under_the_bound(
     rng, monkeypatch, height, baby_steps
 ):
@@ -162,8 +169,9 @@ def test_residues_out_of_range_are_refused(keys):
 @pytest.mark.parametrize("inputs", [1, 768, 30524, MAX_INPUTS])
 def test_every_allowed_shape_has_a_layout_that_can_be_flooded(rows, inputs):
     layout = choose_layout(1, rows, inputs, 768)
-    terms = layout.uploads * 2 * layout.width**2
-    assert terms * T / 2 * (22 if layout.baby_steps == 1 else 4096) < 2**BFV.noise_bits
+    coefficients = layout.uploads * 2 * layout.width**2 // layout.baby_steps  # For each baby step.
+    noises = [22 + 3962 * math.ceil(step / 8) for step in range(layout.baby_steps)]
+    assert coefficients * T / 2 * sum(noises) < 2**BFV.noise_bits
 
 
 @pytest.mark.skipif(

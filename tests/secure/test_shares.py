@@ -160,7 +160,7 @@ def test_weight_product_reaches_the_edge_of_its_ring(both, rng):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1, 1), (6, 16, 64, 16), (2, 128, 64, 128), (5, 1, 32, 40)]
+    "shape", [(1, 1, 1, 1), (11, 16, 64, 16), (7, 33, 20, 64), (2, 128, 64, 128), (5, 1, 32, 40)]
 )
 def test_product_of_two_secret_matrices(both, rng, shape):
     count, rows, inner, outputs = shape

@@ -1,8 +1,8 @@
-//! Key switching with one digit a prime and a special prime P, the ring's last (Gentry, Halevi and
-//! Smart, 2012). It comes in two steps, so that rotations of one ciphertext share the first.
+//! Key switching with a special prime P, the ring's last, and digits of one or two primes (Gentry,
+//! Halevi and Smart, 2012). It comes in two steps, so that rotations of one ciphertext share the first.
 
 use crate::lanes::{Lanes, Row, WIDTH};
-use crate::modulus::invert;
+use crate::modulus::{Modulus, invert};
 use crate::ntt::Ntt;
 use crate::ring::{Ring, rows, rows_mut};
 
@@ -18,31 +18,67 @@ fn carry_over<L: Lanes>(source: &[Row], from: &Ntt, target: &mut [Row], to: &Ntt
     to.forward::<L>(target);
 }
 
+/// Garner's step: the k for which `low` + k · (its prime) has both residues. It replaces `high`.
+#[inline(always)]
+fn mixed_radix<L: Lanes>(low: &[Row], below: Modulus, high: &mut [Row], modulus: Modulus) {
+    let divide = modulus.factor(invert(below.prime.into(), modulus.prime.into())).splat();
+    for (low, high) in low.iter().zip(high) {
+        let difference = L::load(*high).add(L::splat(2 * modulus.prime)).sub(L::load(*low));
+        *high = modulus.reduce(modulus.scale(difference, divide)).store();
+    }
+}
+
+/// Transforms `low` + `high` · (the prime of `low`) modulo `to`.
+#[inline(always)]
+fn carry_pair<L: Lanes>(low: &[Row], below: Modulus, high: &[Row], target: &mut [Row], to: &Ntt) {
+    let radix = to.modulus.factor(below.prime.into()).splat();
+    for ((low, high), target) in low.iter().zip(high).zip(target.iter_mut()) {
+        *target = to.modulus.scale(L::load(*high), radix).add(L::load(*low)).store();
+    }
+    to.forward::<L>(target);
+}
+
 impl Ring {
-    /// Splits a transformed polynomial into its digits, as `[prime, digit, position]`.
+    /// Splits a transformed polynomial into as many digits as fill `[prime, digit, position]`.
     pub fn decompose(&self, poly: &[u32], digits: &mut [u32]) {
-        let (degree, count) = (self.degree, self.primes() - 1);
-        assert!(poly.len() == count * degree && digits.len() == self.primes() * poly.len());
-        let mut digit = vec![0; degree];
-        for (index, residues) in poly.chunks_exact(degree).enumerate() {
-            let from = &self.transforms[index];
+        let (degree, count) = (self.degree, self.digit_count(digits));
+        assert!(poly.len() == (self.primes() - 1) * degree);
+        let span = (self.primes() - 1) / count;
+        let mut digit = vec![0; span * degree];
+        for (index, residues) in poly.chunks_exact(span * degree).enumerate() {
+            let from = &self.transforms[index * span..][..span];
             digit.copy_from_slice(residues);
-            dispatch!(L => from.inverse::<L>(rows_mut(&mut digit)));
+            for (residues, ntt) in digit.chunks_exact_mut(degree).zip(from) {
+                dispatch!(L => ntt.inverse::<L>(rows_mut(residues)));
+            }
+            let (low, high) = rows_mut(&mut digit).split_at_mut(degree / WIDTH);
+            if let [first, second] = from {
+                dispatch!(L => mixed_radix::<L>(low, first.modulus, high, second.modulus));
+            }
             for (prime, to) in self.transforms.iter().enumerate() {
                 let target = &mut digits[(prime * count + index) * degree..][..degree];
-                if prime == index {
-                    target.copy_from_slice(residues);
+                if prime / span == index {
+                    target.copy_from_slice(&residues[prime % span * degree..][..degree]);
+                } else if span == 1 {
+                    dispatch!(L => carry_over::<L>(low, &from[0], rows_mut(target), to));
                 } else {
-                    dispatch!(L => carry_over::<L>(rows(&digit), from, rows_mut(target), to));
+                    dispatch!(L => carry_pair::<L>(low, from[0].modulus, high, rows_mut(target), to));
                 }
             }
         }
     }
 
+    fn digit_count(&self, digits: &[u32]) -> usize {
+        let count = digits.len() / (self.primes() * self.degree);
+        assert!(digits.len() == count * self.primes() * self.degree, "not whole digits");
+        assert!([count, 2 * count].contains(&(self.primes() - 1)), "a digit has one or two primes");
+        count
+    }
+
     /// Σ digit · key modulo one prime, for both parts of a key `[prime, row, digit, part]`.
     #[inline(always)]
     fn apply_key<L: Lanes>(&self, digits: &[u32], key: &[u32], prime: usize, sums: &mut [Row]) {
-        let (length, count) = (sums.len() / 2, self.primes() - 1);
+        let (length, count) = (sums.len() / 2, self.digit_count(digits));
         let digits = &rows(digits)[prime * count * length..];
         let key = rows(key).as_chunks::<2>().0[prime * count * length..].chunks_exact(count);
         let modulus = self.transforms[prime].modulus;
@@ -58,9 +94,9 @@ impl Ring {
         }
     }
 
-    /// out = (body, 0) + round(Σ digit · key / P), with position i then taken from `sources[i]`.
+    /// Adds (body, 0) + round(Σ digit · key / P) to `out`, with position i taken from `sources[i]`.
     /// An automorphism moves whole rows of positions, and shuffles each.
-    pub fn rotate(
+    pub fn add_rotated(
         &self,
         body: &[u32],
         digits: &[u32],
@@ -69,7 +105,7 @@ impl Ring {
         out: &mut [u32],
     ) {
         let (length, count) = (self.degree / WIDTH, self.primes() - 1);
-        assert!(body.len() == count * self.degree && digits.len() == self.primes() * body.len());
+        assert!(body.len() == count * self.degree && sources.len() == self.degree);
         assert!(key.len() == 2 * digits.len() && out.len() == 2 * body.len());
         let special = &self.transforms[count];
         let mut scratch = vec![[0; WIDTH]; 5 * length];
@@ -95,7 +131,7 @@ impl Ring {
                         let exact = L::load(sums[row]).add(L::splat(modulus.prime));
                         let quotient = modulus.scale(exact.sub(L::load(carried[row])), divide.splat());
                         let total = if part == 0 { quotient.add(L::load(body[row])) } else { quotient };
-                        *out = modulus.reduce(total).shuffle(L::load(*sources)).store();
+                        *out = modulus.reduce(total.shuffle(L::load(*sources)).add(L::load(*out))).store();
                     }
                 }
             });

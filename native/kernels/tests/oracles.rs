@@ -74,7 +74,7 @@ fn key_switching_divides_by_the_special_prime_as_fhe_rs_does() {
         values.chunks(DEGREE).flat_map(|row| [row, &[0; DEGREE]].concat()).collect();
     let (key, places): (_, Vec<u32>) = (vec![1; 2 * digits.len()], (0..DEGREE as u32).collect());
     let mut out = vec![0; 4 * DEGREE];
-    ring.rotate(&[0; 2 * DEGREE], &digits, &key, &places, &mut out);
+    ring.add_rotated(&[0; 2 * DEGREE], &digits, &key, &places, &mut out);
     ring.inverse(&mut out, 2);
     let mut divided = theirs(&poly, &context(&PRIMES), Representation::PowerBasis);
     divided.switch_down().unwrap();

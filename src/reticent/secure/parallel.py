@@ -13,7 +13,8 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _worker = threading.local()
-_pool = ThreadPoolExecutor(CORES, initializer=lambda: setattr(_worker, "inside", True))
+# With a spare worker, one task more than there are cores does not leave the others idle.
+_pool = ThreadPoolExecutor(CORES + 1, initializer=lambda: setattr(_worker, "inside", True))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -1,12 +1,12 @@
 """Work on the other party's ciphertexts, and the only way to give one back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from reticent.secure.he import polynomials as poly
 from reticent.secure.he.keys import read_seeded
-from reticent.secure.he.parameters import BFV
+from reticent.secure.he.parameters import BFV, COARSE, FINE
 from reticent.secure.he.polynomials import LANES, PRIMES, RING, N
 from reticent.secure.words import Array, aligned, pack, random_below, random_words
 
@@ -18,15 +18,14 @@ class Evaluator:
 
     def __init__(self, public_key: Array) -> None:
         self._public_key = read_seeded(public_key, 1)
-        self.rotation_keys: dict[int, Array] = {}
+        self.rotation_keys: dict[tuple[int, int], Array] = {}
 
-    def add_rotation_key(self, automorphism: int, message: Array) -> None:
+    def add_rotation_key(self, automorphism: int, digits: int, message: Array) -> None:
         """Kept in the order in which the kernel reads it."""
-        self.rotation_keys[automorphism] = key = aligned(
-            (PRIMES + 1, N // LANES, PRIMES, 2, LANES), np.uint32
-        )
-        for part, polys in enumerate(read_seeded(message, PRIMES, PRIMES + 1)):
-            key[..., part, :] = polys.reshape(PRIMES, PRIMES + 1, -1, LANES).transpose(1, 2, 0, 3)
+        key = aligned((PRIMES + 1, N // LANES, digits, 2, LANES), np.uint32)
+        for part, polys in enumerate(read_seeded(message, digits, PRIMES + 1)):
+            key[..., part, :] = polys.reshape(digits, PRIMES + 1, -1, LANES).transpose(1, 2, 0, 3)
+        self.rotation_keys[automorphism, digits] = key
 
     def read(self, message: Array, count: int, own_slots: Array | None) -> Array:
         """Fresh ciphertexts, plus this party's share of what they hold."""
@@ -37,20 +36,24 @@ class Evaluator:
             bodies = poly.add(bodies, poly.transformed(own))
         return np.stack([bodies, masks], axis=1, out=poly.empty(count, 2, PRIMES))
 
-    def rotations(self, ciphertext: Array, automorphisms: Iterable[int]) -> Iterator[Array]:
+    def rotations(self, ciphertext: Array, automorphisms: Sequence[int]) -> list[Array]:
         """Hoisted: the ciphertext is split into digits once (Halevi and Shoup, CRYPTO 2018)."""
-        digits = None
-        for automorphism in automorphisms:
-            if digits is None:
-                digits = poly.empty(PRIMES + 1, PRIMES)
-                RING.decompose(ciphertext[1], digits)
-            rotated = poly.empty(2, PRIMES)
-            key = self.rotation_keys[automorphism]
-            RING.rotate(ciphertext[0], digits, key, poly.sources(automorphism), rotated)
-            yield rotated
+        rotated = [poly.zeros(2, PRIMES) for _ in automorphisms]
+        self._add_rotations(ciphertext, automorphisms, FINE, rotated)
+        return rotated
 
-    def rotate(self, ciphertext: Array, automorphism: int) -> Array:
-        return next(self.rotations(ciphertext, [automorphism]))
+    def add_rotated(self, total: Array, ciphertext: Array, automorphism: int) -> None:
+        """Cheaper, and too noisy for a ciphertext that is yet to be multiplied."""
+        self._add_rotations(ciphertext, [automorphism], COARSE, [total])
+
+    def _add_rotations(
+        self, ciphertext: Array, automorphisms: Sequence[int], digits: int, totals: Sequence[Array]
+    ) -> None:
+        split = poly.empty(PRIMES + 1, digits)
+        RING.decompose(ciphertext[1], split)
+        for automorphism, total in zip(automorphisms, totals, strict=True):
+            key = self.rotation_keys[automorphism, digits]
+            RING.add_rotated(ciphertext[0], split, key, poly.sources(automorphism), total)
 
     def give_back(self, ciphertexts: Sequence[Array]) -> tuple[Array, Array]:
         """The message for the key's owner, and this party's share of the slots.

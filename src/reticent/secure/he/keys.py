@@ -49,13 +49,13 @@ class SecretKey:
     def public_key(self) -> Array:
         return self.encrypt(np.zeros((1, N), np.int64))
 
-    def rotation_key(self, automorphism: int) -> Array:
-        """Encrypts P·s, a prime's residue at a time, under the key that the automorphism turns
+    def rotation_key(self, automorphism: int, digits: int) -> Array:
+        """Encrypts P·s, a digit's residues at a time, under the key that the automorphism turns
         into s. So a rotation switches keys first and permutes last."""
-        gadget = np.zeros((PRIMES, PRIMES + 1, N), np.uint32)
-        for digit, prime in enumerate(BFV.primes):
-            gadget[digit, digit] = -BFV.special % prime
-        noisy = poly.transformed(poly.residues(poly.errors(PRIMES), PRIMES + 1))
+        gadget = np.zeros((digits, PRIMES + 1, N), np.uint32)
+        for index, prime in enumerate(BFV.primes):
+            gadget[index * digits // PRIMES, index] = -BFV.special % prime
+        noisy = poly.transformed(poly.residues(poly.errors(digits), PRIMES + 1))
         RING.multiply_add(noisy, gadget, self._negated)
         undone = poly.sources(pow(automorphism, -1, 2 * N))
         return _seal(noisy, self._negated.take(undone, axis=-1))

@@ -6,23 +6,28 @@ with and without swapping the halves, brings every column of a row to every plac
 Baby steps rotate the inputs, and giant steps the partial sums (Halevi and Shoup, CRYPTO 2018).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
+from statistics import fmean
 
 import numpy as np
 
-from reticent.secure.he.parameters import BFV
+from reticent.secure.he.parameters import BFV, COARSE, FINE
 from reticent.secure.he.polynomials import SWAP, N, rotation
 from reticent.secure.words import Array, ceil_div, pad_to
 
 HEIGHTS = [1 << power for power in range(4, 13)]
-BABY_STEPS = (1, 2, 4, 8, 16)
+BABY_STEPS = (1, 2, 4, 8, 16, 32, 64)
+HOISTED_STEPS = 8  # Longer baby steps go on from the last of these, so they need no more keys.
 MAX_SOURCES = 512  # Rotated ciphertexts held at once: 200 MB.
 MAX_INPUTS = MAX_SOURCES * N // HEIGHTS[0]
 
 # Agreed: rough microseconds of work, with traffic at 1 Gbit/s. They only rank the layouts.
-_KEY, _UPLOAD, _DOWNLOAD = 10_000, 1700, 1100
-_BABY_STEP, _GIANT_STEP, _DIAGONAL, _SLOTS_A_MICROSECOND = 150, 300, 3, 128
+# A key's cost is spread over the several products that use it.
+_KEY_DIGIT, _UPLOAD, _DOWNLOAD = 400, 1700, 1100
+_BABY_STEP, _GIANT_STEP, _DIAGONAL, _SLOTS_A_MICROSECOND = 150, 200, 3, 128
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,9 @@ class Layout:
     outputs: int
     height: int
     baby_steps: int
+    # Nonzero for one ciphertext of small products side by side: the weights are then blocks of
+    # this size down the diagonal, so only the rotations that stay within a block are needed.
+    block: int = 0
 
     @property
     def width(self) -> int:
@@ -58,34 +66,50 @@ class Layout:
         return self.uploads * self.baby_steps
 
     @property
-    def giant_steps(self) -> int:
-        return self.width // self.baby_steps
+    def giants(self) -> range:
+        """The rotations of the partial sums. The least is left to `from_slots`."""
+        middle = self.width // 2
+        reach = self.block or middle
+        return range(middle - reach, middle + reach, self.baby_steps)
 
     @property
-    def automorphisms(self) -> list[int]:
-        last = self.baby_steps if self.giant_steps > 1 else self.baby_steps - 1
-        return [*map(rotation, range(1, last + 1)), SWAP]
+    def swaps(self) -> range:
+        return range(1 if self.block else 2)
+
+    @property
+    def sums(self) -> int:
+        """Partial sums for one output ciphertext."""
+        return len(self.swaps) * len(self.giants)
+
+    @property
+    def keys(self) -> list[tuple[int, int]]:
+        """The automorphism and the digits of each rotation key."""
+        baby = range(1, min(self.baby_steps - 1, HOISTED_STEPS) + 1)
+        giant = [(rotation(self.baby_steps), COARSE)] if len(self.giants) > 1 else []
+        swap = [] if self.block else [(SWAP, COARSE)]
+        return [*((rotation(step), FINE) for step in baby), *giant, *swap]
 
     @property
     def is_sound(self) -> bool:
-        noise = BFV.fresh_noise + (BFV.rotation_noise if self.baby_steps > 1 else 0)
-        coefficients = self.uploads * 2 * self.width * self.width
+        # Every baby step meets as many diagonals, so their mean noise is what counts.
+        in_a_row = fmean(ceil_div(step, HOISTED_STEPS) for step in range(self.baby_steps))
+        noise = BFV.fresh_noise + in_a_row * BFV.rotation_noise(FINE)
         return (
-            self.baby_steps <= self.width
+            self.baby_steps <= self.giants.stop - self.giants.start
             and self.sources <= MAX_SOURCES
-            and BFV.can_flood(coefficients, noise, rotations=2 * self.giant_steps)
+            and BFV.can_flood(self.sources * self.sums * self.width, noise, rotations=self.sums)
         )
 
     @property
     def cost(self) -> int:
-        sums = self.downloads * 2 * self.giant_steps
+        sums = self.downloads * self.sums
         band = (
             self.uploads * (_UPLOAD + (self.baby_steps - 1) * _BABY_STEP)
             + self.downloads * _DOWNLOAD
             + sums * _GIANT_STEP
             + sums * self.sources * (_DIAGONAL + self.width // _SLOTS_A_MICROSECOND)
         )
-        return self.count * self.bands * band + len(self.automorphisms) * _KEY
+        return self.count * self.bands * band + sum(digits for _, digits in self.keys) * _KEY_DIGIT
 
     def to_slots(self, matrix: Array, band: int, ciphertexts: range) -> Array:
         """The slots of some of a band's ciphertexts."""
@@ -96,18 +120,33 @@ class Layout:
 
     def from_slots(self, slots: Array) -> Array:
         """The products, shaped (count, rows, outputs), from all result slots in order."""
-        halves = slots.reshape(self.count * self.bands, -1, self.height, self.width // 2)
-        rows = np.roll(halves, 1, axis=2).swapaxes(1, 2)
-        products = rows.reshape(self.count, self.bands * self.height, -1)
+        # A result lies one row before its input.
+        halves = np.roll(slots.reshape(-1, N // 2), self.width // 2 - self.giants.start, axis=1)
+        rows = halves.reshape(self.count * self.bands, -1, self.height, self.width // 2)
+        products = rows.swapaxes(1, 2).reshape(self.count, self.bands * self.height, -1)
         return products[:, : self.rows, : self.outputs]
 
 
 @cache
 def choose_layout(count: int, rows: int, inputs: int, outputs: int) -> Layout:
     """The cheapest layout whose noise can be flooded. It depends on the shapes alone."""
-    layouts = (
+    return _cheapest(
         Layout(count, rows, inputs, outputs, height, baby_steps)
-        for height in HEIGHTS
-        for baby_steps in BABY_STEPS
+        for height, baby_steps in product(HEIGHTS, BABY_STEPS)
     )
+
+
+@cache
+def choose_grouping(count: int, rows: int, inputs: int, outputs: int) -> Layout:
+    """Like `choose_layout`, but small products may lie side by side."""
+    block = 1 << (max(inputs, outputs) - 1).bit_length()
+    grouped = (
+        Layout(ceil_div(count * block, width), rows, width, width, height, baby_steps, block)
+        for height, baby_steps in product(HEIGHTS, BABY_STEPS)
+        if (width := N // height) >= 2 * block
+    )
+    return _cheapest([choose_layout(count, rows, inputs, outputs), *grouped])
+
+
+def _cheapest(layouts: Iterable[Layout]) -> Layout:
     return min((layout for layout in layouts if layout.is_sound), key=lambda layout: layout.cost)

@@ -13,7 +13,7 @@ import numpy as np
 from reticent import _native
 from reticent.secure.he import polynomials as poly
 from reticent.secure.he.keys import returned_size, seeded_size
-from reticent.secure.he.layout import Layout
+from reticent.secure.he.layout import HOISTED_STEPS, Layout
 from reticent.secure.he.peers import Peers
 from reticent.secure.he.polynomials import FIELD, LANES, PRIMES, RING, SWAP, N, rotation
 from reticent.secure.parallel import parallel_map
@@ -44,7 +44,7 @@ class MatrixProduct:
             (item, band), ciphertexts = piece
             return self.peers.key.encrypt(self.layout.to_slots(share[item], band, ciphertexts))
 
-        self.peers.send_rotation_keys(self.layout.automorphisms)
+        self.peers.send_rotation_keys(self.layout.keys)
         for message in parallel_map(encrypt, product(self._bands(), self._uploads())):
             self.peers.link.send(message)
 
@@ -66,7 +66,7 @@ class MatrixProduct:
             )
 
         link = self.peers.link
-        self.peers.receive_rotation_keys(self.layout.automorphisms)
+        self.peers.receive_rotation_keys(self.layout.keys)
         tasks = (
             (item, band, [link.receive(seeded_size(len(piece))) for piece in self._uploads()])
             for item, band in self._bands()
@@ -83,15 +83,14 @@ class MatrixProduct:
         return product(range(self.layout.count), range(self.layout.bands))
 
     def _uploads(self) -> list[range]:
-        return _ranges(self.layout.uploads, _SOURCES_A_MESSAGE // self.layout.baby_steps)
+        return _ranges(self.layout.uploads, max(1, _SOURCES_A_MESSAGE // self.layout.baby_steps))
 
     def _downloads(self) -> list[range]:
-        return _ranges(self.layout.downloads, max(1, _SUMS_A_PASS // (2 * self.layout.giant_steps)))
+        return _ranges(self.layout.downloads, max(1, _SUMS_A_PASS // self.layout.sums))
 
     def _baby_steps(self, messages: list[Array], share: Array | None, band: int) -> Array:
         """Every rotated input, laid out so that the kernel reads them side by side."""
         layout, evaluator = self.layout, self.peers.evaluator
-        steps = [rotation(step) for step in range(1, layout.baby_steps)]
         panels = aligned((2 * PRIMES * N // LANES, layout.sources), _ROW)
 
         def fill(piece: tuple[range, Array]) -> None:
@@ -100,7 +99,7 @@ class MatrixProduct:
             rotated = [
                 source.reshape(-1).view(_ROW)
                 for fresh in evaluator.read(message, len(inputs), own)
-                for source in (fresh, *evaluator.rotations(fresh, steps))
+                for source in self._rotations(fresh)
             ]
             first = inputs.start * layout.baby_steps
             np.stack(rotated, axis=1, out=panels[:, first : first + len(rotated)])
@@ -108,11 +107,17 @@ class MatrixProduct:
         list(parallel_map(fill, zip(self._uploads(), messages, strict=True)))
         return panels.view(np.uint32)
 
+    def _rotations(self, fresh: Array) -> list[Array]:
+        rotated = [fresh]
+        while missing := self.layout.baby_steps - len(rotated):
+            steps = [rotation(step + 1) for step in range(min(missing, HOISTED_STEPS))]
+            rotated += self.peers.evaluator.rotations(rotated[-1], steps)
+        return rotated
+
     def _finish(self, panels: Array, weights: Array, outputs: range) -> tuple[Array, Array]:
         """Some output ciphertexts: products with diagonals, then giant steps by Horner's rule."""
         layout, evaluator = self.layout, self.peers.evaluator
-        giants = range(layout.width - layout.baby_steps, -1, -layout.baby_steps)
-        terms = list(product(outputs, (0, 1), giants))
+        terms = list(product(outputs, layout.swaps, reversed(layout.giants)))
         totals: dict[tuple[int, int], Array] = {}
         for start in range(0, len(terms), _SUMS_A_PASS):
             some = terms[start : start + _SUMS_A_PASS]
@@ -121,10 +126,9 @@ class MatrixProduct:
             _native.multiply_diagonals(RING, FIELD, panels, weights, shape, some, sums)
             for (output, swap, _), total in zip(some, sums, strict=True):
                 if (earlier := totals.get((output, swap))) is not None:
-                    total = poly.add(total, evaluator.rotate(earlier, rotation(layout.baby_steps)))
+                    evaluator.add_rotated(total, earlier, rotation(layout.baby_steps))
                 totals[output, swap] = total
-        results = [
-            poly.add(totals[output, 0], evaluator.rotate(totals[output, 1], SWAP))
-            for output in outputs
-        ]
-        return evaluator.give_back(results)
+        for (output, swap), total in totals.items():
+            if swap:
+                evaluator.add_rotated(totals[output, 0], total, SWAP)
+        return evaluator.give_back([totals[output, 0] for output in outputs])

@@ -13,6 +13,8 @@ SECURE_MODULUS_BITS = {4096: 109, 8192: 218, 16384: 438}
 
 ERROR_COINS = 21  # An error is the difference of two counts of this many coins: deviation 3.24.
 FLOOD_MARGIN_BITS = 64
+# Digits of a rotation. Products multiply the noise of those before them, so they need fine digits.
+FINE, COARSE = 6, 3
 TAIL = 10  # Passed with probability 2⁻⁷¹, so by one of a query's 2³⁰ coefficients under 2⁻⁴⁰.
 
 
@@ -52,18 +54,19 @@ class Parameters:
         """Of an encryption to which a plaintext was added: the error and two roundings."""
         return ERROR_COINS + 1
 
-    @property
-    def rotation_noise(self) -> float:
+    def rotation_noise(self, digits: int) -> float:
         """What one rotation adds: digits times the key's errors, and the division's rounding."""
-        digit = max(self.primes) / 2 / self.special
-        deviation = math.sqrt(len(self.primes) * self.degree * ERROR_COINS / 2)
+        span = len(self.primes) // digits
+        # A digit of one prime is centred, and a wider one is not.
+        digit = max(self.primes) ** span / (2 if span == 1 else 1) / self.special
+        deviation = math.sqrt(digits * self.degree * ERROR_COINS / 2)
         return TAIL * digit * deviation + self._times_secret(0.5) + 0.5
 
     def can_flood(self, coefficients: int, noise: float, rotations: int = 0) -> bool:
         """Whether the flood covers a sum of ciphertexts with that noise times plaintexts with so
         many nonzero coefficients in all, which is then rotated, masked and re-randomised."""
         product = coefficients * (self.plain / 2) * noise
-        finishing = rotations * self.rotation_noise + 2 * self.degree * ERROR_COINS + 1
+        finishing = rotations * self.rotation_noise(COARSE) + 2 * self.degree * ERROR_COINS + 1
         return product + finishing <= 2**self.noise_bits
 
     def _times_secret(self, largest: float) -> float:

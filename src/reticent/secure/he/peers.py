@@ -14,17 +14,17 @@ class Peers:
         self.key = SecretKey()
         link.send(self.key.public_key())
         self.evaluator = Evaluator(link.receive(seeded_size(1)))
-        self._keys_sent: set[int] = set()
+        self._keys_sent: set[tuple[int, int]] = set()
 
-    def send_rotation_keys(self, automorphisms: Iterable[int]) -> None:
+    def send_rotation_keys(self, keys: Iterable[tuple[int, int]]) -> None:
         """Sends those that the other party lacks, so each key travels once a connection."""
-        for automorphism in automorphisms:
-            if automorphism not in self._keys_sent:
-                self.link.send(self.key.rotation_key(automorphism))
-                self._keys_sent.add(automorphism)
+        for key in keys:
+            if key not in self._keys_sent:
+                self.link.send(self.key.rotation_key(*key))
+                self._keys_sent.add(key)
 
-    def receive_rotation_keys(self, automorphisms: Iterable[int]) -> None:
-        for automorphism in automorphisms:
-            if automorphism not in self.evaluator.rotation_keys:
-                message = self.link.receive(seeded_size(PRIMES, PRIMES + 1))
-                self.evaluator.add_rotation_key(automorphism, message)
+    def receive_rotation_keys(self, keys: Iterable[tuple[int, int]]) -> None:
+        for automorphism, digits in keys:
+            if (automorphism, digits) not in self.evaluator.rotation_keys:
+                message = self.link.receive(seeded_size(digits, PRIMES + 1))
+                self.evaluator.add_rotation_key(automorphism, digits, message)

@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from reticent.secure.he import scaling
-from reticent.secure.he.layout import choose_layout
+from reticent.secure.he.layout import choose_grouping, choose_layout
 from reticent.secure.he.matrix import MatrixProduct
 from reticent.secure.he.parameters import BFV
 from reticent.secure.he.peers import Peers
 from reticent.secure.shares.party import PRODUCT_BITS
 from reticent.secure.shares.tensor import Role, Secret, Shared
-from reticent.secure.words import Array
+from reticent.secure.words import Array, pad_to
 
 _RING = 1 << PRODUCT_BITS
 # Agreed. Both parties send before either reads, so this must stay within a channel's backlog.
@@ -72,21 +72,15 @@ def matmul(peers: Peers, a: Shared, b: Shared) -> Shared:
     """
     (*batch, rows, inner), outputs = a.shape, b.shape[-1]
     count = math.prod(batch)
-    layout = min(
-        (
-            choose_layout(count // group, rows, group * inner, group * outputs)
-            for group in range(1, 33)
-            if count % group == 0
-        ),
-        key=lambda layout: layout.cost,
-    )
-    group = count // layout.count
-    left = (
-        to_field(a).reshape(-1, group, rows, inner).swapaxes(1, 2).reshape(-1, rows, layout.inputs)
-    )
-    blocks = np.zeros((layout.count, group, inner, group, outputs), np.int64)
-    for block, right in enumerate(to_field(b).reshape(-1, group, inner, outputs).swapaxes(0, 1)):
-        blocks[:, block, :, block] = right
+    layout = choose_grouping(count, rows, inner, outputs)
+    group = layout.width // layout.block if layout.block else 1
+    places, stride = layout.count * group, layout.inputs // group
+    left = pad_to(to_field(a).reshape(count, rows, inner), (places, rows, stride))
+    left = left.reshape(-1, group, rows, stride).swapaxes(1, 2).reshape(-1, rows, layout.inputs)
+    right = pad_to(to_field(b).reshape(count, inner, outputs), (places, inner, outputs))
+    blocks = np.zeros((layout.count, group, stride, group, layout.outputs // group), np.int64)
+    for place in range(group):
+        blocks[:, place, :inner, place, :outputs] = right[place::group]
     weights = blocks.reshape(-1, layout.inputs, layout.outputs)
     step = max(1, _CIPHERTEXTS_IN_FLIGHT // (layout.bands * (layout.uploads + layout.downloads)))
     shares = []
@@ -95,7 +89,8 @@ def matmul(peers: Peers, a: Shared, b: Shared) -> Shared:
         product = MatrixProduct(peers, replace(layout, count=len(left[some])))
         product.upload(left[some])
         shares.append(product.evaluate(left[some], list(weights[some])) + product.download())
-    share = np.concatenate(shares).reshape(-1, rows, group, outputs).swapaxes(1, 2)
+    products = np.concatenate(shares).reshape(layout.count, rows, group, -1).swapaxes(1, 2)
+    share = products.reshape(places, rows, -1)[:count, :, :outputs]
     return to_ring(share.reshape(*batch, rows, outputs), a.scale + b.scale, a.role)
 
 
