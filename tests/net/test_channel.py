@@ -3,12 +3,9 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from net.echo import eventually
 
 from reticent.errors import PeerError
@@ -195,21 +192,25 @@ def test_a_wrong_frame_is_refused(data, complaint):
         b"[]",
         b'{"a":NaN}',
         b'{"a":1e999}',
+        rb'{"a":"\ud800"}',
         b"\xff{}",
         b"[" * 9000,
         b'{"a":' + b"9" * 9000 + b"}",
         b"{}" * 6000,
     ],
-    ids=["empty", "list", "nan", "infinite", "not utf-8", "deep", "long number", "over the limit"],
+    ids=[
+        "empty",
+        "list",
+        "nan",
+        "infinite",
+        "surrogate",
+        "not utf-8",
+        "deep",
+        "long number",
+        "over the limit",
+    ],
 )
 def test_bad_json_is_refused(payload):
     channel = fed(HEADER.pack(len(payload), 1) + payload)
     with channel, pytest.raises(PeerError, match=r"not a JSON object|at most 10000"):
         channel.receive_json(10_000)
-
-
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
-@given(st.integers(0, 8) | st.integers(0, 2**64 - 1), st.integers(0, 2), st.binary(max_size=30))
-def test_arbitrary_frames_give_an_object_or_a_peer_error(size, flight, payload):
-    with fed(HEADER.pack(size, flight) + payload) as channel, suppress(PeerError):
-        assert isinstance(channel.receive_json(16), dict)

@@ -17,7 +17,21 @@ def test_a_line_reads_back(address):
     assert Invitation.read(invitation.line) == invitation
 
 
-@pytest.mark.parametrize("address", ["", "host", "host:0", "host:65536", "::1:80", "a b:80", ":80"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "",
+        "host",
+        "host:0",
+        "host:65536",
+        "::1:80",
+        "a b:80",
+        ":80",
+        "a..b:80",
+        "[:]:80",
+        "1.2.3.999:80",
+    ],
+)
 def test_a_bad_address_is_refused(address):
     with pytest.raises(InputError, match="HOST:PORT"):
         Address.parse(address)

@@ -5,7 +5,6 @@ clock: one more than the highest number that the sender had received. Flight 0 i
 """
 
 import json
-import math
 import socket
 import struct
 import threading
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 from reticent.errors import PeerError
 from reticent.net.link import Limits, Link
+from reticent.net.untrusted import strict_json
 
 HEADER = struct.Struct("<QI")
 _KEEP_ALIVE = HEADER.pack(0, 0)
@@ -73,8 +73,8 @@ class Channel:
         """The next message, which must be a JSON object of at most `limit` bytes."""
         payload = self._receive(0, limit)
         try:
-            message = json.loads(str(payload, "utf-8"), parse_float=_finite, parse_constant=_finite)
-        except (ValueError, RecursionError):
+            message = strict_json(payload)
+        except ValueError:
             message = None
         if not isinstance(message, dict):
             self._reject("a message that is not a JSON object")
@@ -141,9 +141,3 @@ class Channel:
                 with self._sending:
                     if not self._link.backlogged:
                         self._link.write(_KEEP_ALIVE)
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError("JSON has finite numbers only")
-    return number

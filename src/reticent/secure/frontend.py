@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from reticent.data.encoding import Encoding
 from reticent.data.schema import Schema
 from reticent.data.text import TextEncoder, Tokens
 from reticent.errors import InputError
+from reticent.net.untrusted import printable
 from reticent.secure.models.bert import BertShape
 from reticent.secure.models.description import Description
 from reticent.secure.words import Array
@@ -36,7 +38,8 @@ class Frontend:
         shape, inputs = description.shape, description.inputs
         self._encoder: TextEncoder | Encoding
         if isinstance(shape, BertShape):
-            self._encoder = TextEncoder.from_json(str(inputs), shape.positions, "The tokenizer")
+            with _blaming_the_tokenizer():
+                self._encoder = TextEncoder.from_json(str(inputs), shape.positions, "The tokenizer")
         else:
             self._encoder = Encoding.from_json(inputs)
             if (self._encoder.width, self._encoder.outputs) != (shape.sizes[0], shape.outputs):
@@ -49,7 +52,9 @@ class Frontend:
     def prepare(self, inputs: Any, pad_to: int | None, keep: int | None) -> list[Group]:
         """Groups in order of length, which says nothing of the inputs' order."""
         if isinstance(self._encoder, TextEncoder):
-            return self._pad(self._encoder.encode(inputs), pad_to)
+            with _blaming_the_tokenizer():
+                tokens = self._encoder.encode(inputs)
+            return self._pad(tokens, pad_to)
         if pad_to is not None or keep is not None:
             raise InputError("This model reads a table, so there are no tokens to pad or keep.")
         rows = self._encoder.encode(inputs)
@@ -86,6 +91,10 @@ class Frontend:
             )
         places = defaultdict(list)
         for place, (ids, types) in enumerate(rows):
+            if len(ids) > shape.positions:  # The tokens that the tokenizer adds are never cut.
+                raise InputError(
+                    f"Input {place + 1} cannot be cut to the model's {shape.positions} tokens."
+                )
             if pad_to is not None and len(ids) > pad_to:
                 raise InputError(
                     f"Input {place + 1} has {len(ids)} tokens, more than the {pad_to} to pad to. "
@@ -105,3 +114,16 @@ class Frontend:
                 padded[:2, :count], padded[2, count:] = rows[place], 1
             groups.append(Group(length, members, inputs))
         return groups
+
+
+@contextmanager
+def _blaming_the_tokenizer() -> Iterator[None]:
+    """On a faulty tokenizer the library raises a bare Exception, or panics."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error).__name__ not in ("Exception", "PanicException"):
+            raise
+        raise InputError(
+            f"The model's tokenizer is faulty ({printable(error)}). Its owner must replace it."
+        ) from None

@@ -6,8 +6,8 @@ from typing import Any
 
 from reticent.errors import InputError, PeerError
 from reticent.net.channel import Channel
-from reticent.net.quoting import printable
 from reticent.net.service import Admit
+from reticent.net.untrusted import printable
 from reticent.secure.frontend import Frontend, Progress
 from reticent.secure.models.description import Description
 from reticent.secure.models.served import Served

@@ -14,7 +14,7 @@ from reticent.cotrain.messages import Claim
 from reticent.dp.accounting import MAX_EPSILON, MIN_DELTA, Release
 from reticent.errors import InputError, PeerError
 from reticent.net.access import NAME
-from reticent.net.quoting import printable
+from reticent.net.untrusted import printable, strict_json
 from reticent.store.card import PrivacyCard
 from reticent.store.documents import Document
 
@@ -24,6 +24,8 @@ MAX_ROUNDS = 10_000
 MAX_HEADER_BYTES = 16_000
 # The accountant's memory grows with a site's passes over its rows.
 _MAX_COMPOSED_PASSES = 1000
+# Far below any parser's limit, since a site's card is passed on inside other documents.
+_MAX_CARD_DEPTH = 32
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
@@ -42,6 +44,12 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def _depth(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
+
+
 class Header(Document):
     def pack(self, array: NDArray[Any] | None = None) -> bytes:
         arrays = {"header": np.frombuffer(json.dumps(self.to_json()).encode(), np.uint8)}
@@ -54,8 +62,8 @@ class Header(Document):
         """The header, and the array, which is empty if the packet has none."""
         try:
             arrays = safetensors.numpy.load(packet)
-            fields = json.loads(arrays["header"].tobytes())
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+            fields = strict_json(arrays["header"].tobytes())
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             raise PeerError(f"{source} is damaged, or is not a message of Reticent.") from None
         try:
             return cls.parse(fields, source), arrays.get("array", np.empty(0))
@@ -71,10 +79,11 @@ class Declaration(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.card.epsilon is None:
-            return self
-        if self.card.epsilon > MAX_EPSILON + 1 or (
-            self.releases and (self.card.delta or 0) < MIN_DELTA
+        if _depth(self.card.to_json()) > _MAX_CARD_DEPTH:
+            raise ValueError("its privacy card is nested too deeply")
+        if self.card.epsilon is not None and (
+            self.card.epsilon > MAX_EPSILON + 1
+            or (self.releases and (self.card.delta or 0) < MIN_DELTA)
         ):
             raise ValueError("its budget is out of range")
         for release in self.releases:

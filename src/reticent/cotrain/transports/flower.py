@@ -19,7 +19,7 @@ from reticent.cotrain.durable.ledger import Ledger
 from reticent.cotrain.durable.packets import check_name
 from reticent.cotrain.durable.site import DurableSite
 from reticent.errors import PeerError
-from reticent.net.quoting import printable
+from reticent.net.untrusted import printable
 
 _RECORD = "reticent"
 _TICK = 0.25

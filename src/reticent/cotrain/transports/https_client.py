@@ -14,10 +14,11 @@ from reticent.cotrain.durable.agreement import MAX_AGREEMENT_BYTES
 from reticent.cotrain.durable.site import DurableSite
 from reticent.cotrain.transports import routes
 from reticent.errors import PeerError
+from reticent.net.address import Address
 from reticent.net.identity import fingerprint
 from reticent.net.invitation import Invitation
-from reticent.net.quoting import printable
 from reticent.net.tls import pinning_context
+from reticent.net.untrusted import printable
 
 # For the first call, which fails more often from a wrong address than a restart, and for the last.
 _BRIEF_SECONDS = 20.0
@@ -35,8 +36,10 @@ class Line:
     def __init__(self, invitation: Invitation, patience: float) -> None:
         self._peer = f"the coordinator at {invitation.address}"
         self._patience = patience
+        # Spelt as sockets spell it, since httpx refuses some names that they take.
+        address = Address(invitation.address.host.encode("idna").decode(), invitation.address.port)
         self._client = httpx.Client(
-            base_url=f"https://{invitation.address}",
+            base_url=f"https://{address}",
             headers={"Authorization": f"Bearer {invitation.token}"},
             verify=_pinned_context(invitation.fingerprint),
             timeout=httpx.Timeout(2 * routes.POLL_SECONDS, connect=10),

@@ -22,8 +22,8 @@ from reticent.errors import InputError, PeerError
 from reticent.net.access import Access
 from reticent.net.endpoint import Endpoint
 from reticent.net.link import SLOWEST_RATE
-from reticent.net.quoting import printable
 from reticent.net.service import MAX_STRANGERS
+from reticent.net.untrusted import printable
 
 _CALL_SECONDS = 300
 _CHUNK = 1 << 20
