@@ -3,6 +3,7 @@ from typer.testing import CliRunner
 
 from reticent.cli import app
 from reticent.cli.questions import Questions
+from reticent.data.cells import Cells
 from reticent.data.encoding import Encoding
 from reticent.data.schema import Column, Schema
 from reticent.errors import InputError
@@ -85,3 +86,12 @@ def test_a_files_own_schema_says_how_it_is_written_and_never_changes_the_scales(
     frame = read(tmp_path, "01/31/2000;1.500\nnone;-1\n", own, encoding.schema)
     expected = [0.5, 0, 30 / 365.2425, 0, 0, 1, 0, 1]
     assert encoding.encode(frame).ravel().tolist() == pytest.approx(expected)
+
+
+def test_what_a_files_schema_leaves_open_is_read_as_the_model_was_trained(tmp_path):
+    model = Schema(names=("dose", "ward", "label"), decimal=",")
+    for frame in (
+        read(tmp_path, "1.500;north\n", 'missing = ["none"]', model),
+        Questions([], tmp_path / "rows.txt", []).read(model),
+    ):
+        assert Cells(frame, "dose", model).numbers().tolist() == [1500]

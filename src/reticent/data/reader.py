@@ -51,7 +51,7 @@ def read_saved_as(path: str | Path, model: Schema | None, own: Schema) -> pd.Dat
 
     That is its `names`, `decimal`, `quoted`, `missing` and date formats. The rest is the model's.
     """
-    layout = {key: getattr(own, key) for key in own.model_fields_set & _LAYOUT}
+    layout = own.model_dump(include=_LAYOUT, exclude_defaults=True)
     frame = read_table(path, own if model is None else model.replace(**layout))
     frame.attrs["missing"] = own.missing
     frame.attrs["spelt"] = {
