@@ -78,6 +78,17 @@ def test_a_public_gradient_is_added_whole(epsilon):
     torch.testing.assert_close(helped.weight.grad, alone.weight.grad)
 
 
+@pytest.mark.usefixtures("one_key")
+@pytest.mark.parametrize(("bound", "added"), [(5, [3, 4]), (100, [30, 40])])
+def test_a_public_gradient_longer_than_its_bound_is_scaled_to_it(bound, added):
+    alone, first = make()
+    helped, second = make(copy.deepcopy(alone), public_clip=bound)
+    first.step()
+    second.step(lambda model: 30 * model.bias[0] + 40 * model.weight[0, 0])
+    assert float((helped.bias.grad - alone.bias.grad)[0]) == pytest.approx(added[0])
+    assert float((helped.weight.grad - alone.weight.grad)[0, 0]) == pytest.approx(added[1])
+
+
 def test_a_failed_step_counts_exactly_if_its_gradient_can_be_seen():
     model, trainer = make()
     with pytest.raises(ZeroDivisionError):

@@ -28,6 +28,7 @@ class Defaults:
     clip: float = 1.0
     # A user's mean gradient, on as many of their rows as surely fit in memory.
     local: LocalTraining = field(default=LocalTraining(max_rows=128))
+    public_share: float = math.inf  # Of the clip norm: the bound on a public batch's gradient.
 
 
 def row_defaults(net: nn.Module, units: int, epsilon: float, classify: bool) -> Defaults:
@@ -43,7 +44,9 @@ def text_defaults(units: int, epsilon: float, width: int) -> Defaults:
     """Adam moves each weight by about its rate, so a wider encoder takes a lower one."""
     if epsilon == math.inf:
         return Defaults(3, 32, 0.003, 0.03 / width, "adam")
-    return Defaults(3, _batch_size(units, 64, 1024), 0.05, 0.4 / width, "adam")
+    # At the private rate, a pool's raw gradient collapses an encoder to one class. The mean of 32
+    # clipped gradients is about a fifth of the clip norm long.
+    return Defaults(3, _batch_size(units, 64, 1024), 0.05, 0.4 / width, "adam", public_share=0.2)
 
 
 def word_defaults(units: int, epsilon: float, by_user: bool) -> Defaults:

@@ -1,5 +1,6 @@
 """What is trained: the module, its loss, and the parameters that the optimizer steps."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -93,7 +94,11 @@ class Objective:
         )
         return {index: each.to_dense() for index, each in enumerate(found) if each is not None}
 
-    def add_gradient(self, flat: Tensor, scalar: Tensor) -> None:
-        pieces = self.pieces(flat)
-        for index, gradient in self.gradients(scalar).items():
-            pieces[index].add_(gradient)
+    def add_gradient(self, flat: Tensor, scalar: Tensor, bound: float = math.inf) -> None:
+        """Adds the scalar's gradient, scaled down to the norm `bound` if it is longer."""
+        pieces, gradients, scale = self.pieces(flat), self.gradients(scalar), 1.0
+        if bound < math.inf:
+            norm = math.hypot(*(float(part.float().norm()) for part in gradients.values()))
+            scale = bound / max(norm, bound)
+        for index, gradient in gradients.items():
+            pieces[index].add_(gradient, alpha=scale)

@@ -107,6 +107,7 @@ def build_trainer(
         epochs=chosen.epochs,
         batch_size=chosen.batch_size,
         clip=chosen.clip,
+        public_clip=chosen.public_share * chosen.clip,
         mechanism=recipe.mechanism,
         sampling=recipe.sampling,
         collate=examples.collate,

@@ -35,7 +35,7 @@ class Trainer:
     `loss(model, batch)` gives one loss per example. The guarantee covers the model and the
     optimizer after every step; it does not cover what the loss itself prints or keeps. `spent`
     lists all earlier releases from the same rows, for the same unit, which then count towards
-    `epsilon`.
+    `epsilon`. `public_clip` bounds the norm of a public loss's gradient, for stability alone.
 
     With `users`, one id a row, it is users that are counted, drawn and clipped. With `state`, a
     secret folder, the run resumes from there, and each step is durable before you see it. A
@@ -55,6 +55,7 @@ class Trainer:
         epochs: int,
         batch_size: int,
         clip: float = 1.0,
+        public_clip: float = math.inf,
         mechanism: str = "auto",
         sampling: str = "auto",
         plan: Plan | None = None,
@@ -71,6 +72,8 @@ class Trainer:
             raise InputError("Epochs and the batch size must both be at least 1.")
         if not 0 < clip < math.inf:
             raise InputError(f"The clip norm must be a positive number, not {clip}.")
+        if not public_clip > 0:
+            raise InputError(f"public_clip must be positive, not {public_clip}.")
         if not checkpoint_seconds >= 0:
             raise InputError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds}.")
         if users is None and local_training is not None:
@@ -86,7 +89,7 @@ class Trainer:
         options = Options(sampling, parameters=objective.width * objective.dtype.itemsize // 4)
         request = Request(Workload(epochs * stride), stride, rate, mechanism, budget, options)
         self._run = Run(objective, optimizer, loader, grouped, request, budget, float(clip))
-        self._private = epsilon < math.inf
+        self._private, self._public_clip = epsilon < math.inf, public_clip
         self._sums = self._summation(MicroBatching(micro_batch_size, memory_cap))
         self._progress = Progress(self._run, plan, Keys(fresh_key(), fresh_key()), state)
         self._checkpoint_seconds = checkpoint_seconds
@@ -124,7 +127,7 @@ class Trainer:
             yield self.completed - 1
 
     def step(self, public_loss: Callable[[Any], Tensor] | None = None) -> None:
-        """Does one step. `public_loss(model)` is a scalar on public rows, and is not clipped."""
+        """Does one step. `public_loss(model)` is a scalar on public rows; see `public_clip`."""
         if self.completed == len(self):
             raise InputError(
                 f"All {len(self)} planned steps are done, and another would exceed the guarantee. "
@@ -189,7 +192,7 @@ class Trainer:
             # The planned batch size: that of the sample is a secret.
             gradient = self._sums.total(indices, secret).div_(self._batch_size)
             if public_loss is not None and self.is_leader:
-                objective.add_gradient(gradient, public_loss(objective.model))
+                objective.add_gradient(gradient, public_loss(objective.model), self._public_clip)
         return gradient
 
     def _white_noise(self) -> WhiteNoise:
