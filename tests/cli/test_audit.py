@@ -83,6 +83,17 @@ def test_files_that_differ_in_kind_are_pointed_out():
     assert "Better than chance on: student" in outcome.stdout
 
 
+def test_files_without_a_header_give_the_same_findings_with_a_schema(tmp_path):
+    simulate("--method pooled --learner tree")
+    expected = audit()
+    for name in ("2.csv", "out.csv"):
+        pd.read_csv(name).iloc[:, ::-1].to_csv(
+            name, index=False, header=False, sep=";", decimal=","
+        )
+    (tmp_path / "own.toml").write_text('names = ["label", "c", "b", "a"]\ndecimal = ","')
+    assert audit(options="--shadows 4 --schema own.toml") == expected
+
+
 def test_a_text_model_is_audited_by_its_named_column(tmp_path):
     save_tiny(tmp_path / "bert", id2label={0: "down", 1: "up"})
     reviews(40, 0).to_csv("2.csv", index=False)

@@ -79,6 +79,9 @@ def audit(
         schema, pd.concat([members, non_members]), list(schema.inputs())
     )
     candidates = Candidates.of(members, non_members, encoding, rng)
+    # Read before any shadow is fitted, so that a damaged file costs no wait.
+    shared = (subject.folder / MESSAGES).is_dir()
+    traffic = Traffic(*read_messages(subject.folder)) if shared else None
     _warn_if_told_apart_blind(candidates, rng)
     learners = {
         path: _learner_of(path) for group in subject.models.values() for path in group.values()
@@ -99,8 +102,7 @@ def audit(
             "shadow": np.array([shadows(learners[p]).calibrate(m) for p, m in margins.items()]),
         }
         findings += _judge(target, list(group), attacks, candidates)
-    if (subject.folder / MESSAGES).is_dir():
-        traffic = Traffic(*read_messages(subject.folder))
+    if traffic:
         learner = list(learners.values())[-1]  # A site's, if the folder has one.
         try:
             attacks = traffic.attack(

@@ -22,6 +22,12 @@ Members = Annotated[
 NonMembers = Annotated[
     Path, typer.Option("--non-members", metavar="FILE", help="Like rows that were not.")
 ]
+Layout = Annotated[
+    Path | None,
+    typer.Option(
+        "--schema", metavar="FILE", help="How both files are written: names, decimal, missing."
+    ),
+]
 Shadows = Annotated[
     int, typer.Option("--shadows", min=2, help="Shadow models to fit; more sharpen that attack.")
 ]
@@ -34,6 +40,7 @@ def audit(
     shadows: Shadows = 8,
     label: options.Label = None,
     text: options.Text = None,
+    schema_file: Layout = None,
     seed: options.Seed = None,
     as_json: Json = False,
     debug: Debug = False,
@@ -44,12 +51,15 @@ def audit(
             raise InputError(f"{members} is given twice. Non-members are rows never trained on.")
 
         from reticent.audit import folders
-        from reticent.data.reader import read_table
+        from reticent.data.reader import read_saved_as
+        from reticent.data.schema import load_schema
 
         subject = folders.Subject.open(folder, label, text or ())
-        files = read_table(members, subject.schema), read_table(non_members, subject.schema)
+        layout = load_schema(schema_file)
+        inside = read_saved_as(members, subject.schema, layout)
+        outside = read_saved_as(non_members, subject.schema, layout)
         with progress("Attacking") as advance:
-            findings = folders.audit(subject, *files, shadows, seed, advance)
+            findings = folders.audit(subject, inside, outside, shadows, seed, advance)
         result["auc"] = {
             target: {one.attack: one.auc.value for one in findings if one.target == target}
             for target in dict.fromkeys(one.target for one in findings)
