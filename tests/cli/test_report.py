@@ -80,6 +80,7 @@ def test_the_page_has_the_runs_own_figures_and_nothing_of_a_client():
     metrics, query = read("run/metrics.json"), read("query.json")
     assert (result["kind"], result["warnings"]) == ("simulation", [])
     assert "ε = 2, δ = 1e-05" in words(page, "#guarantee.formal")
+    assert "1 in 100,000" in words(page, "#guarantee")
     assert "more than 8%" in words(page, "#guarantee")  # e² × 1%, rounded up.
     assert "Tuning is not covered" in words(page, "#limits")
     for curve, stated in zip(result["curves"], ("epsilon", "composed_epsilon"), strict=True):

@@ -48,7 +48,7 @@ def test_a_sampled_run_lies_just_under_the_renyi_bound():
 
 def test_a_federation_has_its_weakest_site_and_all_sites_together():
     one, everyone = privacy_curves(federation(Release(4.0), Release(2.0), Release(4.0)))
-    assert (one.label, everyone.label) == ("at the weakest site", "at all 3 sites")
+    assert (one.label, everyone.label) == ("at the weakest site", "at every site")
     assert_gaussian(one, 2.0)
     assert_gaussian(everyone, (1 / 16 + 1 / 4 + 1 / 16) ** -0.5)
 

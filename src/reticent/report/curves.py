@@ -68,7 +68,7 @@ def privacy_curves(card: PrivacyCard | None) -> list[Curve]:
     curves = [_curve(label, _accountant(_noise_of(weakest)), weakest.delta, card.epsilon)]
     if len(sites) > 1 and _affordable(together.releases):
         stated = noise.composed_delta, noise.composed_epsilon
-        curves.append(_curve(f"at all {len(sites)} sites", _accountant(together), *stated))
+        curves.append(_curve("at every site", _accountant(together), *stated))
     return curves
 
 

@@ -183,8 +183,8 @@ def read_evidence(folder: Path, audit: Path | None = None, query: Path | None = 
         config.classes or tuple(config.id2label.values()),
         card,
         metrics,
-        audit and _read_printed(Audit, audit, "audit"),
-        query and _read_printed(Query, query, "query"),
+        _read_printed(Audit, audit, "audit") if audit else None,
+        _read_printed(Query, query, "query") if query else None,
     )
 
 

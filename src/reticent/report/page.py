@@ -53,7 +53,7 @@ def build_page(evidence: Evidence) -> Page:
             format_version=FORMAT_VERSION,
         )
     )
-    # JSON can hold half a surrogate pair, and UTF-8 cannot.
+    # A folder's name need not be valid Unicode.
     return Page(html.encode(errors="replace").decode(), curves, warnings)
 
 
@@ -85,7 +85,6 @@ def _environment() -> Environment:
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {
@@ -93,6 +92,7 @@ def _environment() -> Environment:
         "commas": "{:,}".format,
         "share": lambda value: "–" if value is None else f"{value:.1%}",
         "size": decimal,
+        "odds": lambda chance: f"1 in {1 / max(chance, 1e-30):,.0f}",
     }
     environment.globals["most_caught"] = most_caught
     return environment

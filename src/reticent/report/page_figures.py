@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from reticent.report.curves import Curve
 from reticent.report.evidence import Finding, Metrics
@@ -21,7 +21,7 @@ def curve_figure(curves: Sequence[Curve]) -> Figure:
     figure, axes = _canvas()
     for curve in curves:
         (line,) = axes.plot(*zip(*curve.points, strict=True), label=curve.label)
-        axes.plot(*curve.stated, "o", color=line.get_color(), linestyle="")
+        axes.plot(*curve.stated, "o", color=line.get_color())
         text = f"ε = {curve.stated[1]:.3g}"
         axes.annotate(text, curve.stated, (4, 6), textcoords="offset points")
     axes.set(xscale="log", xlabel="δ", ylabel="ε", ylim=(0, 1.1 * axes.get_ylim()[1]))
@@ -43,7 +43,7 @@ def rounds_figure(metrics: Metrics) -> Figure | None:
             axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=label)
     axes.set_xlabel("round")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(_percent)
     _legend(figure)
     return figure
 
@@ -59,9 +59,13 @@ def roc_figure(findings: Sequence[Finding]) -> Figure:
     axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
     axes.set(xlabel="non-members accused", ylabel="members caught")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
+        axis.set_major_formatter(_percent)
     _legend(figure, columns=3)
     return figure
+
+
+def _percent(share: float, _position: float) -> str:
+    return f"{100 * share:.4g}%"
 
 
 def _canvas(height: float = 3.2) -> tuple[Figure, Axes]:
