@@ -5,7 +5,7 @@ NATIVE := $(shell find native -name target -prune -o -type f -print)
 MANIFEST := --manifest-path native/Cargo.toml
 CARGO := PYO3_PYTHON=$(CURDIR)/$(BIN)/python $(BIN)/python native/with_rust.py cargo
 
-.PHONY: setup demo test lint lock
+.PHONY: setup demo test lint installs lock
 
 setup: $(READY)
 
@@ -26,6 +26,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 	$(CARGO) fmt $(MANIFEST) --all --check
 	$(CARGO) clippy $(MANIFEST) --locked --workspace --all-targets -- -D warnings
+
+installs: $(READY)
+	.ci/installs
 
 lock: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
