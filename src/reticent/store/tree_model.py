@@ -14,7 +14,6 @@ from reticent.store.atomic import write_file
 from reticent.store.documents import Document, damaged, read_json, write_json
 from reticent.store.folder import CONFIG, ENCODING, TREES, read_config
 
-MODEL_TYPE = "reticent-trees"
 # Stands for a probability of zero, so that every logit is finite.
 _LEAST_PROBABILITY = 1e-9
 
