@@ -1,5 +1,6 @@
 """Parties of a federation as real processes, forked from one that has done the slow imports."""
 
+import gc
 import hashlib
 import itertools
 import json
@@ -14,10 +15,15 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
+from reticent.errors import PeerError
+
 TIMEOUT = 600
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
+        "anyio._backends._asyncio",
+        "httpcore",
+        "pydantic.v1",
         "reticent.cli",
         "reticent.cotrain.durable.endings",
         "reticent.cotrain.networks",
@@ -26,6 +32,7 @@ _FORKS.set_forkserver_preload(
         "reticent.nets.saving",
         "skops.io",
         "torch._dynamo",
+        "uvicorn.protocols.http.h11_impl",
     ]
 )
 
@@ -109,6 +116,7 @@ class Party:
 
 
 def _run(folder, name, command, fragile):
+    gc.freeze()  # A collection would walk, and so copy, all that the fork shares.
     from reticent.cli import app
     from reticent.cotrain.transports.https_client import Line
     from reticent.dp import trainer
@@ -132,9 +140,24 @@ def _run(folder, name, command, fragile):
         return vote(line, ballot)
 
     Line.vote = recorded_vote
+    _spare_idle_waits()
     if fragile:
         _die_at_each_new_moment(Path(f"{name}.moments"))
     app(["cotrain", *command.split(), "--json"])
+
+
+def _spare_idle_waits():
+    """A site calls again sooner, and takes no leave of a coordinator that has ended."""
+    from reticent.cotrain.transports import https_client
+
+    call, outcome = https_client.Line._call_once, Path("hub.json")
+
+    def call_unless_ended(line, method, *rest):
+        if method == "DELETE" and outcome.exists() and outcome.stat().st_size:
+            raise PeerError("The coordinator has ended.")
+        return call(line, method, *rest)
+
+    https_client._LONGEST_PAUSE, https_client.Line._call_once = 0.3, call_unless_ended
 
 
 def _die_at_each_new_moment(record):

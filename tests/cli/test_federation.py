@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import shutil
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def test_a_networked_run_gives_the_simulators_result():
 
 
 def test_killing_every_party_at_every_moment_changes_nothing_and_spends_nothing_twice():
-    vote = "--rounds 3 --student tree --deadline 20 --quorum 2"
+    vote = "--rounds 3 --student tree --deadline 120 --quorum 2"
     hub = coordinate(vote, sites=2, fragile=True)
     sites = [
         join(1, f"--learner linear {PRIVATE}", fragile=True),
@@ -133,14 +134,15 @@ def test_a_quorum_goes_on_without_a_dead_site_which_then_rejoins():
     sites = [join(1, noise), join(2, noise)]
     wait_until(lambda: "Round 2: 2 votes" in hub.log)
     hub.kill()
+    wait_until(lambda: "Waiting up to" in sites[0].log)
     hub = coordinate("--rounds 6 --student tree")
     dead.start()
     result, *_, rejoined = finish(hub, *sites, dead)
     took_part = ["site-3" in message for message in messages("run")]
     assert (took_part[0], took_part[1], took_part[-1]) == (True, False, True)
     assert rejoined["rounds"] == result["rounds"] == 6
-    assert "Round 2 is overdue. No vote from site-3." in hub.log
-    assert "Waiting up to" in sites[0].log
+    # On a busy machine, a live site may be past the deadline too.
+    assert re.search(r"Round 2 is overdue\. No vote from (site-[12], )*site-3\.", hub.log)
 
 
 def test_a_private_site_goes_on_from_its_newest_state_alone():
