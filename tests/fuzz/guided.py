@@ -49,7 +49,11 @@ def fuzz(factor, test_id, corpus):
     with atheris.instrument_imports(include=["reticent"], enable_loader_override=False):
         from fuzz import mangling
 
-        mangling.explore = explore
+        seeded = mangling.explore
+        if "test_native" in test_id:  # Its code is Rust, which gives atheris nothing to follow.
+            mangling.explore = lambda check, examples: seeded(check, int(factor) * examples)
+        else:
+            mangling.explore = explore
         return pytest.main(["-qs", "--tb=short", test_id])
 
 
