@@ -39,6 +39,7 @@ pub fn pack<T: Word>(values: &[T], width: usize, out: &mut [u8]) {
 }
 
 pub fn unpack<T: Word>(bytes: &[u8], width: usize, out: &mut [T]) {
+    assert!(width <= 8 * size_of::<T>(), "the words are too narrow");
     let mask = mask(out.len(), width, bytes.len());
     for (index, value) in out.iter_mut().enumerate() {
         let (rest, shift) = (&bytes[index * width / 8..], index * width % 8);

@@ -84,10 +84,20 @@ impl Forest<'_> {
         (Hash::new(self.salt, [index as u64, 0]), &self.base[index * self.depth..][..self.depth])
     }
 
+    fn leaves(&self) -> usize {
+        assert!((2..=24).contains(&self.depth), "the trees are too shallow or too deep");
+        1 << self.depth
+    }
+
+    fn trees<'a>(&self, out: &'a mut [Block]) -> impl Iterator<Item = &'a mut [Block]> {
+        assert!(out.len().is_multiple_of(self.leaves()), "not whole trees");
+        out.chunks_exact_mut(self.leaves())
+    }
+
     /// The sender's one message: `depth − 1` masked sums a tree.
     pub fn corrections(&self, delta: Block, out: &mut [Block]) {
         assert_eq!(out.len() * self.depth, self.base.len() * (self.depth - 1));
-        let mut leaves = vec![[0; 2]; 1 << self.depth];
+        let mut leaves = vec![[0; 2]; self.leaves()];
         for (index, out) in out.chunks_exact_mut(self.depth - 1).enumerate() {
             let (hash, base) = self.tree(index);
             dispatch!(full_tree(&hash, base, delta, &mut leaves, |level, left| {
@@ -98,7 +108,7 @@ impl Forest<'_> {
 
     /// The sender's leaves of the trees from `first` on.
     pub fn send(&self, delta: Block, first: usize, out: &mut [Block]) {
-        for (index, leaves) in (first..).zip(out.chunks_exact_mut(1 << self.depth)) {
+        for (index, leaves) in (first..).zip(self.trees(out)) {
             let (hash, base) = self.tree(index);
             dispatch!({
                 full_tree(&hash, base, delta, leaves, |_, _| ());
@@ -109,7 +119,7 @@ impl Forest<'_> {
 
     /// The receiver's leaves of the trees from `first` on: one in each tree has the choice 1.
     pub fn receive(&self, corrections: &[Block], first: usize, out: &mut [Block]) {
-        for (index, leaves) in (first..).zip(out.chunks_exact_mut(1 << self.depth)) {
+        for (index, leaves) in (first..).zip(self.trees(out)) {
             let (hash, base) = self.tree(index);
             let corrections = &corrections[index * (self.depth - 1)..];
             dispatch!({
@@ -140,6 +150,7 @@ pub fn add_code(
     received: &mut [Block],
 ) {
     assert!(secrets.len().is_power_of_two() && first.is_multiple_of(BATCH));
+    assert_eq!(sent.len(), received.len(), "the directions differ in length");
     let (code, mask) = (Cipher::new(key), secrets.len() - 1);
     let mut random = [[0; 2]; BATCH * LOCALITY / 4];
     let groups = sent.chunks_mut(BATCH).zip(received.chunks_mut(BATCH));
