@@ -107,3 +107,22 @@ def test_fuzz_extension(draw, calls):
         function(*arguments)
     except (ValueError, TypeError, OverflowError):
         return
+
+
+def blocks(*shape):
+    return np.zeros((*shape, 2), np.uint64)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("tree_corrections", (bytes(16), blocks(0, 40), [1, 1], blocks(0))),
+        ("sender_leaves", (bytes(16), blocks(2, 3), [1, 1], 0, blocks(9))),
+        ("receiver_leaves", (bytes(16), blocks(2, 3), blocks(2, 2), 0, blocks(9))),
+        ("add_code", (bytes(16), 0, blocks(4, 2), blocks(4), blocks(3))),
+        ("unpack_bits", (np.zeros(2, np.uint8), 16, np.zeros(1, np.uint8))),
+    ],
+)
+def test_sizes_that_would_exhaust_memory_or_leave_output_unwritten_are_refused(name, arguments):
+    with pytest.raises(ValueError, match="do not fit"):
+        FUNCTIONS[name](*arguments)
