@@ -28,7 +28,7 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 def commands(page):
     blocks = re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.DOTALL)
     lines = (line.removeprefix("$ ") for line in "".join(blocks).replace("\\\n", "").splitlines())
-    return [line.partition("  #")[0] for line in lines if line.startswith("reticent ")]
+    return [line.partition("  #")[0] for line in lines if line.startswith(("reticent ", "cp "))]
 
 
 def patients(rng, rows):
@@ -76,7 +76,7 @@ def on_loopback(command):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     command = re.sub(r"0\.0\.0\.0|\w+\.example\.org", "127.0.0.1", command)
-    return command.replace("7433", port)
+    return re.sub(r"\b743\d\b", port, command)
 
 
 def option(command, name):
@@ -88,13 +88,14 @@ def script(page):
     """A server gets a terminal of its own, and each site a machine of its own."""
     lines = ["trap 'kill $(jobs -p) 2> /dev/null || true' EXIT"]
     for command in map(on_loopback, commands(page)):
-        state = option(command, "--state")
         if out := option(command, "--out"):
             lines.append(f"rm -rf {out}")
-        if command.startswith(("reticent serve", "reticent cotrain coordinate")):
-            last = "default" if " serve " in command else f"site-{option(command, '--sites')}"
-            lines += ["kill $(jobs -p) 2> /dev/null || true", "wait", f"rm -rf {state}"]
-            lines += [f"{command} &", f"until [ -e {state}/invites/{last}.txt ]; do sleep .1; done"]
+        if command.startswith("reticent serve"):
+            lines += ["kill $(jobs -p) 2> /dev/null || true", "wait", "rm -f banner"]
+            lines += [f"{command} > banner &", "until [ -s banner ]; do sleep .1; done"]
+        elif command.startswith("reticent cotrain coordinate"):
+            last = f"hub/invites/site-{option(command, '--sites')}.txt"
+            lines += [f"{command} &", f"until [ -e {last} ]; do sleep .1; done"]
         elif command.startswith("reticent cotrain join"):
             lines += [
                 "for invitation in hub/invites/*; do",
@@ -124,7 +125,7 @@ def shell(tmp_path_factory):
 )
 def test_a_pages_commands_succeed(shell, page):
     screen = shell.run("bash", "-euxc", script(page))
-    assert screen.count("+ reticent ") >= len(commands(page))
+    assert screen.count("+ reticent ") >= "".join(commands(page)).count("reticent ")
 
 
 def flags(command):
