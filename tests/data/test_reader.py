@@ -243,3 +243,9 @@ def test_one_row_in_another_character_set_cannot_change_how_the_rest_are_read(tm
     path.write_bytes(CLEAN.encode() + "3,Genève,ill\n".encode("cp1252"))
     with pytest.raises(InputError, match="mixes UTF-8 with another character set"):
         read_table(path, SCHEMA)
+
+
+def test_an_empty_file_is_not_blamed_on_its_character_set(tmp_path, caplog):
+    with pytest.raises(InputError, match="has no rows"):
+        read_table(saved(tmp_path, ""))
+    assert not caplog.records

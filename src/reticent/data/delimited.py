@@ -69,7 +69,8 @@ def _json_record(line: str, place: str) -> dict[str, object]:
 
 def _read_text(path: Path) -> str:
     # A byte-order mark decides; without one, UTF-8 if the bytes are valid as such.
-    content = path.read_bytes()
+    if not (content := path.read_bytes()):
+        return ""  # The decoder would log that it had replaced characters.
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup
     # Otherwise one stray row would change how all the others are read.
