@@ -1,5 +1,7 @@
 """The pool rows on which a site does not vote. Where it abstains tells of its rows."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import NearestNeighbors
@@ -11,6 +13,8 @@ from reticent.cotrain.features import Features
 NEAR_SHARE = 0.5
 # The share of the pool on which a differentially private site abstains.
 UNSURE_SHARE = 0.5
+# Of more rows than this, an even selection stands for all, or the time would grow with the square.
+COMPARED_ROWS = 10_000
 
 
 def far_rows(own: Features, pool: Features) -> NDArray[np.bool_]:
@@ -18,6 +22,7 @@ def far_rows(own: Features, pool: Features) -> NDArray[np.bool_]:
     distinct = np.unique(own, axis=0)
     if len(distinct) < 2:
         return ~(pool == distinct).all(axis=1)
+    distinct = distinct[:: math.ceil(len(distinct) / COMPARED_ROWS)]
     index = NearestNeighbors(n_neighbors=1).fit(distinct)
     reach = np.quantile(index.kneighbors()[0], NEAR_SHARE)
     return index.kneighbors(pool)[0][:, 0] > reach
