@@ -121,7 +121,7 @@ def test_label_noise_is_called_conditional_and_covers_the_student_alone():
     assert "conditional" in reticent.load("run/student").card["mechanism"]
     assert reticent.load("run/sites/site-1").card["epsilon"] is None
     assert reloaded_accuracy("run/student") > 0.85
-    assert "ε = 1.5e+03, δ = 3e-05 for one at all sites" in " ".join(outcome.stdout.split())
+    assert "ε = 1500, δ = 3e-05 for one at all sites" in " ".join(outcome.stdout.split())
     assert re.findall(r"not covered: (\S+)", outcome.stdout) == ["sites/", "metrics.json"]
 
 

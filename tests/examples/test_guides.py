@@ -9,6 +9,8 @@ import pytest
 from tiny_transformers import float_logits, save_tiny
 from warm_shell import WarmShell
 
+from reticent.store.rounding import rounded_up
+
 RUN_GUIDE = Path(__file__).parents[2] / "examples" / "run-guide.sh"
 
 
@@ -38,7 +40,10 @@ def assert_sites_guarantees_reach_the_client(epsilons, screen):
         stage, own = card["earlier_stages"][number - 1], read(f"{name}-run/metrics.json")
         assert (stage["stage"], stage["epsilon"]) == (f"site-{number}", own["epsilon"])
         assert stage["epsilon"] == pytest.approx(epsilon, rel=1e-3)
-        assert f"site-{number}: ε = {stage['epsilon']:.4g}" in screen.partition("Privacy card")[2]
+        assert (
+            f"site-{number}: ε = {rounded_up(stage['epsilon'])}"
+            in screen.partition("Privacy card")[2]
+        )
     assert set(read("audit.json")["auc"]) == {"student", "hard labels"}
     assert "site-2" in Path("report.html").read_text()
 

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import dp_accounting
@@ -51,6 +52,26 @@ def test_a_federation_has_its_weakest_site_and_all_sites_together():
     assert (one.label, everyone.label) == ("at the weakest site", "at every site")
     assert_gaussian(one, 2.0)
     assert_gaussian(everyone, (1 / 16 + 1 / 4 + 1 / 16) ** -0.5)
+
+
+def test_the_weakest_site_is_not_the_one_that_states_the_largest_epsilon():
+    claims = [
+        Claim(card_of(release, delta), (release,))
+        for release, delta in ((Release(2.2), 1e-9), (Release(2.0), 1e-5))
+    ]
+    card = consensus_card(claims)
+    assert card.epsilon == claims[0].card.epsilon
+    curve, _ = privacy_curves(card)
+    assert curve.stated == (1e-5, card.epsilon)
+    assert_gaussian(dataclasses.replace(curve, stated=(1e-5, claims[1].card.epsilon)), 2.0)
+
+
+def test_a_site_that_understates_its_epsilon_cannot_hide_behind_another():
+    honest, little = Release(4.0), Release(0.6)
+    understated = card_of(little).replace(epsilon=0.5, stage="south")
+    card = consensus_card([Claim(card_of(honest), (honest,)), Claim(understated, (little,))])
+    with pytest.raises(MismatchError, match=r"ε = 0\.5 for south"):
+        privacy_curves(card)
 
 
 @pytest.mark.parametrize(

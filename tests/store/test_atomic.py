@@ -9,11 +9,13 @@ from reticent.errors import InputError
 from reticent.store.atomic import check_free, new_folder, state_folder, write_file
 from reticent.store.documents import read_json, write_json
 
+OWN_FILES = {1: "privacy.json", 2: "rules.json", 3: "config.json"}
+
 
 def write_run(path, number, force=False):
     with new_folder(path, force=force) as staging:
         write_json(staging / "metrics.json", {})
-        write_json(staging / f"run-{number}.json", {})
+        write_json(staging / OWN_FILES[number], {})
 
 
 def test_a_file_is_replaced_only_with_force(tmp_path):
@@ -32,13 +34,20 @@ def test_a_folder_is_replaced_whole_and_only_with_force(tmp_path):
     with pytest.raises(InputError, match="--force"):
         write_run(tmp_path / "out", 2)
     write_run(tmp_path / "out", 3, force=True)
-    assert {path.name for path in tmp_path.rglob("*")} == {"out", "metrics.json", "run-3.json"}
-    assert read_json(tmp_path / "out" / "run-3.json") == {"format_version": 1}
+    assert {path.name for path in tmp_path.rglob("*")} == {"out", "metrics.json", "config.json"}
+    assert read_json(tmp_path / "out" / "config.json") == {"format_version": 1}
 
 
 @pytest.mark.parametrize(
     ("own", "out"),
-    [("thesis.tex", "."), ("run/notes.txt", "run"), ("run/a/rows.csv", "run"), ("rows.json", ".")],
+    [
+        ("thesis.tex", "."),
+        ("run/notes.txt", "run"),
+        ("run/a/rows.csv", "run"),
+        ("rows.json", "."),
+        ("run/patients.json", "run"),
+        ("run/best/model.safetensors", "run"),
+    ],
 )
 def test_force_never_deletes_a_file_of_the_users_own(tmp_path, own, out):
     write_run(tmp_path / "run", 1)
@@ -98,7 +107,7 @@ def dying(call):
 pathlib.Path.rename, os.fsync = dying(pathlib.Path.rename), dying(os.fsync)
 write_file("key", "secret", force=True)
 with new_folder("out", force=True) as staging:
-    for name in ("metrics.json", "run-2.json"):
+    for name in ("metrics.json", "rules.json"):
         (staging / name).write_text('{"format_version": 1}')
 """
 
@@ -115,7 +124,7 @@ def test_after_a_kill_at_any_step_the_next_write_leaves_one_whole_output(tmp_pat
         check_free(tmp_path / "another", False)
         assert not any(tmp_path.glob(".*"))
         seen.add(" ".join(sorted(os.listdir(tmp_path / "out"))))
-    assert seen == {"metrics.json run-1.json", "metrics.json run-2.json"}
+    assert seen == {"metrics.json privacy.json", "metrics.json rules.json"}
     assert (status, littered > 4) == (0, True)
 
 
@@ -126,3 +135,10 @@ def test_a_live_writers_folder_and_other_hidden_files_are_left_alone(tmp_path):
         write_file(tmp_path / "quick", "text")
     assert set(os.listdir(tmp_path)) == {".notes.0123456789ab.tmp", "quick", "slow"}
     assert os.listdir(tmp_path / "slow") == ["metrics.json"]
+
+
+def test_what_another_machine_staged_in_a_shared_folder_is_left_alone(tmp_path):
+    theirs = tmp_path / ".out.reticent-000000123456.tmp"
+    theirs.write_text("in progress")
+    check_free(tmp_path / "another", False)
+    assert theirs.exists()

@@ -10,6 +10,7 @@ from rich.table import Table
 
 from reticent.cli.common import console, print_facts
 from reticent.errors import InputError
+from reticent.store.rounding import budget_text
 
 if TYPE_CHECKING:
     from reticent.secure.client import Usage
@@ -86,7 +87,7 @@ def _card_facts(stated: Mapping[str, Any] | None) -> dict[str, str]:
 def _guarantee(card: "PrivacyCard") -> str:
     if card.epsilon is None:
         return "no guarantee for the training data"
-    line = f"ε = {card.epsilon:.4g}, δ = {card.delta:.3g} for each {card.unit}"
+    line = f"{budget_text(card.epsilon, card.delta)} for each {card.unit}"
     return f"{line}, on an unchecked assumption" if card.details.get("conditional") else line
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from rich.table import Table
 
 from reticent.cli.common import console
+from reticent.store.rounding import budget_text, rounded_up
 
 _TRUSTED = {
     "pate": "; for the student alone, since the aggregator saw the teachers' plain votes",
@@ -51,9 +52,9 @@ def share(value: float | None) -> str:
 def _guarantee(summary: Mapping[str, Any]) -> str:
     if summary["epsilon"] is None:
         return "no formal guarantee: see what was given away with reticent audit, or use --epsilon"
-    line = f"ε = {summary['epsilon']:.3g}, δ = {summary['delta']:.3g} for a person at one site"
+    line = f"{budget_text(summary['epsilon'], summary['delta'])} for a record at one site"
     if summary["composed_epsilon"] is not None:
-        composed = f"ε = {summary['composed_epsilon']:.3g}, δ = {summary['composed_delta']:.3g}"
+        composed = budget_text(summary["composed_epsilon"], summary["composed_delta"])
         line += f"; {composed} for one at all sites"
     if summary["conditional"]:
         line += "; conditional on the assumed stability, and not for the sites' own models"
@@ -61,4 +62,4 @@ def _guarantee(summary: Mapping[str, Any]) -> str:
 
 
 def _budget(party: Mapping[str, Any]) -> str:
-    return "none" if party["epsilon"] is None else f"{party['epsilon']:.3g}"
+    return "none" if party["epsilon"] is None else rounded_up(party["epsilon"])

@@ -15,6 +15,7 @@ from reticent.cli.answers import query_object
 from reticent.cli.common import Debug, Force, Json, command, console, progress
 from reticent.cli.cotrain_report import print_sites
 from reticent.cli.train import train_object
+from reticent.store.rounding import budget_text, rounded_up
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +107,7 @@ def _tell_training(run: "Run", test_rows: int) -> None:
     _say(
         f"\n1. Train. {len(sites)} sites each hold {sites[0].details['rows']} private images, and "
         "train with differential privacy: noise hides whether any one image was there "
-        f"(ε = {summary['epsilon']:.3g}, δ = {summary['delta']:g}, for all rounds together). "
+        f"({budget_text(summary['epsilon'], summary['delta'])}, for all rounds together). "
         "Halfway through, before any exchange, their models read "
         f"{summary['local_accuracy']:.1%} of {test_rows} unseen digits on average."
     )
@@ -116,8 +117,8 @@ def _tell_training(run: "Run", test_rows: int) -> None:
         f"which brings them to {summary['accuracy']:.1%}. Only labels travel, "
         f"{decimal(summary['bytes'])} in all. A student learns from the last vote alone and reads "
         f"{summary['student_accuracy']:.1%}, at the same ε. For a person with an image at every "
-        f"site, ε would be {summary['composed_epsilon']:.3g} "
-        f"at δ = {summary['composed_delta']:g}.\n"
+        f"site, ε would be {rounded_up(summary['composed_epsilon'])} "
+        f"at δ = {rounded_up(summary['composed_delta'])}.\n"
     )
     print_sites(summary)
 

@@ -10,6 +10,7 @@ import typer
 from reticent.cli.audit import Folder
 from reticent.cli.common import Debug, Force, Json, command, print_facts
 from reticent.errors import InputError
+from reticent.store.rounding import budget_text
 
 Out = Annotated[Path, typer.Option("--out", metavar="FILE.html", help="The page to write.")]
 AuditFile = Annotated[
@@ -60,5 +61,5 @@ def report(
         }
         privacy = "no formal guarantee"
         if result["epsilon"] is not None:
-            privacy = f"ε = {result['epsilon']:.3g}, δ = {result['delta']:.3g}"
+            privacy = budget_text(result["epsilon"], result["delta"])
         print_facts({"Privacy": privacy + ", conditional" * result["conditional"], "Report": out})

@@ -12,6 +12,7 @@ from reticent.cli import options
 from reticent.cli.common import Debug, Force, Json, command, print_facts, progress
 from reticent.cli.questions import Keep
 from reticent.errors import InputError
+from reticent.store.rounding import budget_text, rounded_up
 
 if TYPE_CHECKING:
     from reticent.cli.train_inputs import Inputs
@@ -160,13 +161,13 @@ def _check_places(file: Path, public: Path | None, out: Path, state: Path | None
 def _facts(result: Mapping[str, Any]) -> dict[str, str]:
     facts = {"privacy": "none: the model can reveal its training rows"}
     if result["epsilon"] is not None:
-        budget = f"ε = {result['epsilon']:.4g}, δ = {result['delta']:.3g}"
+        budget = budget_text(result["epsilon"], result["delta"])
         facts["privacy"] = f"{budget} for each {result['unit']}"
         facts["mechanism"] = f"{result['mechanism']}, {result['sampling']} sampling"
     if estimate := result["estimated_encoding"]:
         facts["encoding"] = (
             f"{len(estimate['columns'])} of the columns estimated privately "
-            f"(ε = {estimate['epsilon']:.3g} alone, included above)"
+            f"(ε = {rounded_up(estimate['epsilon'])} alone, included above)"
         )
     scores = {name: result.get(name) for name in ("accuracy", "rmse", "r2")}
     return facts | {f"test {name}": f"{x:.4g}" for name, x in scores.items() if x is not None}

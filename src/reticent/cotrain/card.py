@@ -7,6 +7,7 @@ from reticent.cotrain.label_noise import CONDITIONAL
 from reticent.cotrain.messages import Claim
 from reticent.dp.accounting import composed_epsilon
 from reticent.store.card import PrivacyCard
+from reticent.store.rounding import rounded_up
 
 if TYPE_CHECKING:
     from reticent.cotrain.learners import Learner
@@ -56,7 +57,8 @@ def consensus_card(claims: Sequence[Claim]) -> PrivacyCard:
     composed, composed_delta = _compose(claims)
     overlap = (
         "The epsilon is the largest of the sites', and holds only if no person is at two sites. "
-        f"For a person at all {len(sites)}, it is {composed:.4g} at delta {composed_delta:.3g}."
+        f"For a person at all {len(sites)}, it is {rounded_up(composed)} at delta "
+        f"{rounded_up(composed_delta, 3)}."
     )
     replacements = [site.replacement_epsilon for site in sites]
     return PrivacyCard(

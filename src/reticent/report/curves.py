@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from pydantic import ConfigDict, Field
 
@@ -30,7 +30,7 @@ class MismatchError(NoCurveError):
 
 @dataclass(frozen=True)
 class Curve:
-    """`points` are (δ, ε), and `stated`, the card's own point, is among them."""
+    """`points` are (δ, ε). `stated`, the card's own point, lies on them or above."""
 
     label: str
     points: tuple[tuple[float, float], ...]
@@ -48,7 +48,7 @@ class _Noise(Document):
 
 
 def privacy_curves(card: PrivacyCard | None) -> list[Curve]:
-    """A federation has two: its site with the largest ε, and all its sites composed."""
+    """A federation has two: the worst of its sites at each δ, and all its sites composed."""
     if card is None or card.epsilon is None:
         raise NoCurveError("There is no guarantee to draw.")
     if card.details.get(CONDITIONAL):
@@ -59,22 +59,32 @@ def privacy_curves(card: PrivacyCard | None) -> list[Curve]:
     noise, sites = _noise_of(card), card.earlier_stages
     if noise.composed_epsilon is None or not sites:
         return [_curve(f"one {card.unit}", _accountant(noise), card.delta, card.epsilon)]
-    weakest = max(sites, key=lambda site: math.inf if site.epsilon is None else site.epsilon)
     noises = [_noise_of(site) for site in sites]
     if not all(one.releases for one in noises):
         raise NoCurveError("Not every site's card records the noise that was added.")
-    label = "at one site" if noises.count(noises[0]) == len(sites) else "at the weakest site"
+    accountants = {one: cache(_accountant(one)) for one in noises}
+    if len(accountants) > _MOST_RELEASES:
+        raise NoCurveError("The sites added too many different amounts of noise to draw.")
+    for site, one in zip(sites, noises, strict=True):
+        _checked(f"for {site.stage}", accountants[one], site.delta, site.epsilon or 0)
+
+    def worst(delta: float) -> float:
+        return max(epsilon_at(delta) for epsilon_at in accountants.values())
+
+    label = "at one site" if len(accountants) == 1 else "at the weakest site"
     together = _Noise(releases=_merged([r for one in noises for r in one.releases]))
-    curves = [_curve(label, _accountant(_noise_of(weakest)), weakest.delta, card.epsilon)]
+    # The card's largest ε and largest δ may be those of different sites, which is looser.
+    curves = [_curve(label, worst, card.delta, card.epsilon, tight=False)]
     if len(sites) > 1 and _affordable(together.releases):
         stated = noise.composed_delta, noise.composed_epsilon
         curves.append(_curve("at every site", _accountant(together), *stated))
     return curves
 
 
-def _curve(
+def _checked(
     label: str, epsilon_at: Callable[[float], float], delta: float | None, epsilon: float
-) -> Curve:
+) -> tuple[float, float]:
+    """The stated δ, and the ε that the noise gives there."""
     if delta is None or not MIN_DELTA <= delta < 1:
         raise NoCurveError("The card's δ is outside the accountant's range.")
     found = epsilon_at(delta)
@@ -83,7 +93,19 @@ def _curve(
             f"The card states ε = {epsilon:.4g} {label}, but the noise that it records gives "
             f"ε = {found:.4g}. Do not rely on it until its author has explained that."
         )
-    if found < epsilon * (1 - _TOLERANCE):
+    return delta, found
+
+
+def _curve(
+    label: str,
+    epsilon_at: Callable[[float], float],
+    stated_delta: float | None,
+    epsilon: float,
+    *,
+    tight: bool = True,
+) -> Curve:
+    delta, found = _checked(label, epsilon_at, stated_delta, epsilon)
+    if tight and found < epsilon * (1 - _TOLERANCE):
         raise NoCurveError(
             f"The card states a looser bound, ε = {epsilon:.4g}, than the {found:.4g} that its "
             "recorded noise gives, so the curve would not be the card's."

@@ -14,6 +14,7 @@ from reticent.report.curves import Curve, MismatchError, NoCurveError, privacy_c
 from reticent.report.evidence import Evidence
 from reticent.report.page_figures import curve_figure, roc_figure, rounds_figure
 from reticent.store.documents import FORMAT_VERSION
+from reticent.store.rounding import rounded_up
 
 
 @dataclass(frozen=True)
@@ -88,11 +89,11 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": lambda value: f"{value:.4g}" if isinstance(value, float) else value,
+        "up": rounded_up,
         "commas": "{:,}".format,
         "share": lambda value: "–" if value is None else f"{value:.1%}",
         "size": decimal,
-        "odds": lambda chance: f"1 in {1 / max(chance, 1e-30):,.0f}",
+        "odds": lambda chance: f"1 in {math.floor(round(1 / max(chance, 1e-30), 6)):,}",
     }
     environment.globals["most_caught"] = most_caught
     return environment

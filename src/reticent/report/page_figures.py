@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from reticent.report.curves import Curve
 from reticent.report.evidence import Finding, Metrics
+from reticent.store.rounding import rounded_up
 
 # Okabe and Ito's colours. The dashes tell the lines apart in print.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
@@ -22,7 +23,7 @@ def curve_figure(curves: Sequence[Curve]) -> Figure:
     for curve in curves:
         (line,) = axes.plot(*zip(*curve.points, strict=True), label=curve.label)
         axes.plot(*curve.stated, "o", color=line.get_color())
-        text = f"ε = {curve.stated[1]:.3g}"
+        text = f"ε = {rounded_up(curve.stated[1])}"
         axes.annotate(text, curve.stated, (4, 6), textcoords="offset points")
     axes.set(xscale="log", xlabel="δ", ylabel="ε", ylim=(0, 1.1 * axes.get_ylim()[1]))
     _legend(figure)

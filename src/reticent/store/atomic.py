@@ -11,8 +11,17 @@ from reticent.store.staging import clear_abandoned, staged, swap_folders
 
 # A folder may be replaced if one of the marks is at its top, and it holds only such files.
 _MARKS = "privacy.json", "metrics.json"
-_OUR_SUFFIXES = ".json", ".safetensors", ".skops", ".model", ".jinja"
-_OUR_NAMES = "rules.txt", "vocab.txt", "merges.txt", "digits.csv", ".DS_Store"
+_OURS = re.compile(
+    r"""(student/|sites/[^/]+/)?(
+        (config|privacy|encoding|rules|vocab|added_tokens|special_tokens_map)\.json
+        | tokenizer(_config)?\.json | (rules|vocab|merges)\.txt | chat_template\.jinja
+        | model(-\d+-of-\d+)?\.(safetensors|safetensors\.index\.json|skops)
+        | (tokenizer|spiece|spm|sentencepiece\.bpe)\.model
+    )
+    | messages/(encoding\.json|(pool|round-\d+)\.safetensors)
+    | metrics\.json | digits\.csv | (.*/)?\.DS_Store""",
+    re.VERBOSE,
+)
 
 
 def check_free(path: str | Path, force: bool) -> None:
@@ -84,8 +93,7 @@ def _not_ours(folder: Path) -> Path | None:
     if not any(mark.is_file() and b'"format_version"' in mark.read_bytes() for mark in marks):
         return min(folder.iterdir())
     files = (path for path in folder.rglob("*") if not path.is_dir())
-    unusual = (file for file in files if file.suffix not in _OUR_SUFFIXES)
-    return next((file for file in unusual if file.name not in _OUR_NAMES), None)
+    return next((f for f in files if not _OURS.fullmatch(f.relative_to(folder).as_posix())), None)
 
 
 @contextmanager

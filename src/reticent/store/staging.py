@@ -5,15 +5,19 @@ staged and unlocked was abandoned, and may hold secrets that nobody would think 
 """
 
 import fcntl
+import hashlib
 import os
 import re
 import secrets
 import shutil
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _HIDDEN = re.compile(r"\.(?P<target>.+)\.reticent-[0-9a-f]{12}\.(?P<kind>tmp|old)", re.DOTALL)
+# On a network file system, another machine's lock may not show here.
+_THIS_HOST = "reticent-" + hashlib.sha256(socket.gethostname().encode()).hexdigest()[:6]
 
 
 @contextmanager
@@ -52,7 +56,7 @@ def clear_abandoned(folder: Path) -> None:
     """Removes what killed writers left in a folder, and puts back what they had moved aside."""
     if any(map(_HIDDEN.fullmatch, folder.parts)):  # All in there is its one writer's.
         return
-    for path in folder.glob(".*.reticent-*"):
+    for path in folder.glob(f".*.{_THIS_HOST}*"):
         if not (name := _HIDDEN.fullmatch(path.name)) or path.is_symlink():
             continue
         with suppress(OSError), _locked(path, wait=False) as abandoned:
@@ -66,7 +70,7 @@ def clear_abandoned(folder: Path) -> None:
 
 
 def _hidden_name(target: Path, kind: str) -> Path:
-    return target.with_name(f".{target.name}.reticent-{secrets.token_hex(6)}.{kind}")
+    return target.with_name(f".{target.name}.{_THIS_HOST}{secrets.token_hex(3)}.{kind}")
 
 
 @contextmanager

@@ -142,10 +142,17 @@ def _application(coordinator: DurableCoordinator, access: Access, door: Door) ->
         coordinator.depart(site)
 
     @app.get(routes.AGREEMENT)
-    def agreement(site: Caller) -> Response:
+    def agreement(site: Caller, request: Request) -> Response:
         log.info("%s fetches the pool.", site)
         packet = memoryview(coordinator.agreement.packet)  # In parts, so that no site has a copy.
-        return StreamingResponse(packet[i : i + _CHUNK] for i in range(0, len(packet), _CHUNK))
+
+        async def parts() -> AsyncIterator[memoryview]:
+            for start in range(0, len(packet), _CHUNK):
+                # Many sites share this machine's link, so progress is all that is asked of one.
+                door.recognise(request.client, site, seconds)
+                yield packet[start : start + _CHUNK]
+
+        return StreamingResponse(parts())
 
     @app.get(routes.BULLETIN)
     def bulletin(_: Caller, request: Request, finished: int = 0) -> Response:

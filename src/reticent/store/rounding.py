@@ -1,0 +1,12 @@
+"""Privacy figures as text. They are rounded up, so that none claims more than holds."""
+
+from decimal import ROUND_CEILING, Context, Decimal
+
+
+def rounded_up(value: float, digits: int = 4) -> str:
+    exact = Decimal(f"{value:.12g}")  # Less the last bits of a sum of floats.
+    return f"{float(Context(digits, ROUND_CEILING).plus(exact)):.{digits}g}"
+
+
+def budget_text(epsilon: float, delta: float | None) -> str:
+    return f"ε = {rounded_up(epsilon)}, δ = {rounded_up(delta or 0, 3)}"
