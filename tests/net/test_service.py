@@ -264,7 +264,8 @@ def test_a_client_cannot_forge_a_line_of_the_log(service, caplog):
     assert line.endswith("Reticent (unknown): other version.")
 
 
-def test_many_connections_leave_no_memory_thread_or_descriptor_behind(service):
+def test_many_connections_leave_no_memory_thread_or_descriptor_behind(service, caplog):
+    caplog.set_level(logging.INFO)  # It keeps every record, as some handlers do.
     invitation = invite(service)
     threads = set(threading.enumerate())
 

@@ -60,12 +60,14 @@ def show_log(debug: bool) -> Iterator[None]:
     """Prints what a long-running party has to tell on standard error."""
     logger, handler = logging.getLogger("reticent"), _LogHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    level = logger.level
     logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

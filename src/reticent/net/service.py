@@ -100,10 +100,11 @@ class Service:
             with Channel(visit.link) as channel:
                 self._greet_and_serve(visit, channel)
         except PeerError as error:
-            log.log(level, "%s", error)
+            # As text: a handler that keeps the record would keep the error's frames and buffers.
+            log.log(level, "%s", str(error))
         except Exception as error:
             # Only our own messages are known to hold no secret.
-            cause = error if isinstance(error, InputError) else type(error).__name__
+            cause = str(error) if isinstance(error, InputError) else type(error).__name__
             debugging = log.isEnabledFor(logging.DEBUG)
             log.error("Failed while serving %s: %s", visit.link.peer, cause, exc_info=debugging)
         finally:
@@ -148,7 +149,7 @@ class Service:
             try:
                 self.endpoint.access.charge(token, count)
             except PeerError as error:
-                log.info("Refused a request from %s: %s", visit.link.peer, error)
+                log.info("Refused a request from %s: %s", visit.link.peer, str(error))
                 visit.refusals += 1
                 if visit.refusals > MAX_REFUSALS:
                     channel.abort()
